@@ -1,0 +1,100 @@
+"""A full-graph epoch, inference and peak memory, beside DGL's and PyG's GCN2Conv.
+
+python benchmarks/epoch.py [CASE ...]
+"""
+
+import argparse
+from typing import NamedTuple
+
+import graphs
+import torch
+from measure import Worker, median_seconds, print_header, print_row, reset_peak, status_mb
+from peers import DGLPeer, PyGPeer
+
+from gcnii_dgl import GCNII
+
+
+class Case(NamedTuple):
+    graph: str
+    layers: int
+    width: int
+    dropout: float
+    variant: bool = False
+    weighted: bool = False
+
+
+CASES = {
+    "cora": Case("cora", 64, 64, 0.6),
+    "citeseer": Case("citeseer", 32, 256, 0.7),
+    "pubmed": Case("pubmed", 16, 256, 0.5),
+    "generated": Case("generated", 16, 128, 0.5),
+    "cora-star": Case("cora", 64, 64, 0.6, variant=True),
+    "cora-weighted": Case("cora", 64, 64, 0.6, weighted=True),
+    "pubmed-weighted": Case("pubmed", 16, 128, 0.5, weighted=True),
+    "amazon": Case("amazon_cs", 8, 128, 0.5),
+    "coauthor": Case("coauthor_cs", 32, 48, 0.5),
+}
+PEERS = {"DGL": DGLPeer, "PyG": PyGPeer}
+
+
+class Contender:
+    """A user's own training loop."""
+
+    def __init__(self, name, case):
+        torch.manual_seed(0)
+        graph = graphs.by_name(case.graph)
+        feat, self.label, self.mask = (graph.ndata[key] for key in ("feat", "label", "train_mask"))
+        if feat.count_nonzero() < 0.2 * feat.numel():
+            feat = feat.to_sparse_csr()
+        weights = torch.rand(graph.num_edges()) + 0.5 if case.weighted else None
+        if name in PEERS:
+            graph, weights = PEERS[name].adapt(graph, weights)
+        self.inputs = graph, feat, weights
+        shape = feat.shape[1], case.width, int(self.label.max()) + 1, case.layers
+        self.model = PEERS.get(name, GCNII)(*shape, dropout=case.dropout, variant=case.variant)
+        self.optimizer = torch.optim.Adam(self.model.parameter_groups(), lr=0.01, fused=True)
+        self.memory_before = reset_peak()
+
+    def epoch(self):
+        self.model.train()
+        self.optimizer.zero_grad()
+        logits = self.model(*self.inputs)
+        torch.nn.functional.cross_entropy(logits[self.mask], self.label[self.mask]).backward()
+        self.optimizer.step()
+        self.inference()
+
+    @torch.no_grad()
+    def inference(self):
+        self.model.eval()
+        self.model(*self.inputs)
+
+    def memory(self):
+        return status_mb("VmHWM") - self.memory_before
+
+
+def report(values, unit):
+    ours, best = values["ours"], min(values[name] for name in PEERS)
+    return " / ".join(f"{value * unit:,.0f}" for value in values.values()), f"{best / ours:.1f}x"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
+    parser.add_argument("--seconds", type=float, default=15, help="for each case's epochs")
+    arguments = parser.parse_args()
+    print(f"float32, {torch.get_num_threads()} threads. Each cell: ours / DGL / PyG.\n")
+    print_header("case", "epoch, ms", "ratio", "inference, ms", "ratio", "memory, MB", "ratio")
+    for label in arguments.cases:
+        case = CASES[label]
+        workers = {name: Worker(Contender, name, case) for name in ["ours", *PEERS]}
+        epoch = median_seconds(workers, "epoch", arguments.seconds)
+        memory = {name: worker.call("memory")[1] for name, worker in workers.items()}
+        inference = median_seconds(workers, "inference", 0)
+        for worker in workers.values():
+            worker.close()
+        title = f"{label}, {case.layers} x {case.width}"
+        print_row(title, *report(epoch, 1000), *report(inference, 1000), *report(memory, 1))
+
+
+if __name__ == "__main__":
+    main()

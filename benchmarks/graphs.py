@@ -1,0 +1,63 @@
+"""The graphs that the benchmarks run on."""
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from gcnii_dgl import load_graph
+from gcnii_dgl.data.download import data_folder
+
+import dgl  # isort: skip
+
+
+def generated(nodes, edges, features=128, classes=40, seed=0):
+    """Heavy-tailed degrees, communities of about 500 nodes in random order, learnable labels.
+
+    `edges` counts undirected pairs. Seven in ten stay inside their community.
+    """
+    rng = np.random.default_rng(seed)
+    size = 500
+    popularity = np.cumsum(np.minimum(rng.pareto(1.5, nodes) + 1, 2000))
+    sources = np.searchsorted(popularity, np.sort(rng.random(edges)) * popularity[-1])
+    inside = np.minimum(sources // size * size + rng.integers(size, size=edges), nodes - 1)
+    targets = np.where(rng.random(edges) < 0.7, inside, rng.integers(nodes, size=edges))
+    shuffled = rng.permutation(nodes).astype(np.int32)
+    pairs = torch.from_numpy(shuffled[np.stack([sources, targets])[:, sources != targets]])
+    graph = dgl.graph((pairs.flatten(), pairs.flip(0).flatten()), num_nodes=nodes)
+
+    label = np.empty(nodes, np.int64)
+    label[shuffled] = np.arange(nodes) // size % classes
+    feat = rng.standard_normal((nodes, features), np.float32)
+    feat += (0.15 * rng.standard_normal((classes, features), np.float32))[label]
+    return with_data(graph, feat, label)
+
+
+def with_data(graph, feat, label):
+    """Add features, labels and a random 60/20/20 split."""
+    graph.ndata["feat"] = torch.as_tensor(feat, dtype=torch.float32)
+    graph.ndata["label"] = torch.as_tensor(label, dtype=torch.int64)
+    part = np.digitize(np.random.default_rng(0).random(graph.num_nodes()), [0.6, 0.8])
+    for index, name in enumerate(["train", "val", "test"]):
+        graph.ndata[f"{name}_mask"] = torch.from_numpy(part == index)
+    return graph
+
+
+def gnn_benchmark(name):
+    arrays = np.load(data_folder() / "gnn_benchmark" / f"{name}.npz")
+    adjacency, feat = (
+        sp.csr_matrix(
+            tuple(arrays[f"{prefix}_{part}"] for part in ("data", "indices", "indptr")),
+            shape=arrays[f"{prefix}_shape"],
+        )
+        for prefix in ("adj", "attr")
+    )
+    graph = dgl.to_bidirected(dgl.from_scipy(adjacency))
+    return with_data(graph, feat.toarray(), arrays["labels"])
+
+
+def by_name(name):
+    if name == "generated":
+        return generated(169_000, 1_200_000)
+    if name in ("amazon_cs", "coauthor_cs"):
+        return gnn_benchmark(name)
+    return load_graph(name)

@@ -1,0 +1,73 @@
+"""Time and memory, with each contender in a process of its own."""
+
+import multiprocessing
+import statistics
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+_contender = None
+
+
+def status_mb(field):
+    """VmRSS, or its peak VmHWM, from Linux."""
+    line = next(row for row in Path("/proc/self/status").read_text().splitlines() if field in row)
+    return int(line.split()[1]) / 1024
+
+
+def reset_peak():
+    """Start the peak again from the memory in use now, and return that."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return status_mb("VmRSS")
+
+
+def _create(factory, arguments):
+    global _contender
+    warnings.simplefilter("ignore")
+    _contender = factory(*arguments)
+
+
+def _call(method):
+    start = time.perf_counter()
+    result = getattr(_contender, method)()
+    return time.perf_counter() - start, result
+
+
+class Worker:
+    """Holds `factory(*arguments)` in a fresh process."""
+
+    def __init__(self, factory, *arguments):
+        self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.pool.submit(_create, factory, arguments).result()
+
+    def call(self, method):
+        """The method's seconds and its result."""
+        return self.pool.submit(_call, method).result()
+
+    def close(self):
+        self.pool.shutdown()
+
+
+def median_seconds(workers, method, budget):
+    """Take turns, so that a noisy machine slows every contender alike. At least three rounds."""
+    for worker in workers.values():
+        worker.call(method)
+    times, deadline, rounds = {name: [] for name in workers}, time.monotonic() + budget, 0
+    while rounds < 3 or time.monotonic() < deadline:
+        rounds += 1
+        for name, worker in workers.items():
+            time.sleep(0.05)  # Lets the last contender's threads stop spinning.
+            turn_ends = time.monotonic() + 0.5
+            while time.monotonic() < turn_ends:
+                times[name].append(worker.call(method)[0])
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*cells):
+    print_row(*cells)
+    print("|" + "---|" * len(cells))

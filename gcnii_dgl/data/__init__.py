@@ -1,0 +1,1 @@
+"""Names and files in, a DGLGraph out."""

@@ -1,0 +1,23 @@
+"""The errors that are the caller's to fix. The command prints them without a traceback."""
+
+import math
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """An argument, graph or file cannot be used. The message names the cause and the fix."""
+
+
+class DivergedError(InputError, FloatingPointError):
+    """The loss stopped being a finite number."""
+
+
+def check_range(
+    name: str, value: object, low: float, high: float = math.inf, *, whole: bool = False
+) -> None:
+    """Refuse a `value` that is not a finite number from `low` to `high`, both included."""
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high and value != math.inf):  # type: ignore[operator]
+        kind = "a whole number" if whole else "a number"
+        bounds = f"of at least {low}" if high == math.inf else f"in the range [{low}, {high}]"
+        raise InputError(f"{name} must be {kind} {bounds}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Fused CPU passes, each behind a function that takes plain torch operations elsewhere."""

@@ -1,0 +1,144 @@
+"""Dropout whose mask is a hash of (seed, row, column), so that it is never drawn or stored."""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+import torch
+from numba import prange, uint32, uint64
+from torch import Tensor
+
+from gcnii_dgl.kernels.buffers import new_matrix
+from gcnii_dgl.kernels.launch import NOTHING, as_array, covers, kernel, share
+
+_HASHES = 1 << 32
+_NO_ROW_SCALE = np.empty(0, np.float32)
+
+
+@numba.njit
+def row_key(seed: int, row: int) -> Any:
+    """SplitMix64's output for this row."""
+    key = uint64(seed) + uint64(row) * uint64(0x9E3779B97F4A7C15)
+    key = (key ^ (key >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    key = (key ^ (key >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return key ^ (key >> uint64(31))
+
+
+@numba.njit
+def is_kept(key: Any, column: int, threshold: int) -> bool:
+    """Mix the column with both halves of its row's key, in 32 bits so that it vectorises."""
+    mixed = uint32(uint32(key) + uint32(column) * uint32(0x9E3779B9))
+    mixed = uint32(uint32(mixed ^ (mixed >> uint32(16))) * uint32(0x21F0AAAD))
+    mixed = uint32(mixed + uint32(key >> uint64(32)))
+    mixed = uint32(uint32(mixed ^ (mixed >> uint32(15))) * uint32(0x735A2D97))
+    return mixed >= uint32(threshold)
+
+
+@kernel
+def _scale_rows(
+    parts: int,
+    out: np.ndarray,
+    values: np.ndarray,
+    first_row: int,
+    row_scale: np.ndarray,
+    factor: float,
+    seed: int,
+    threshold: int,
+    addend: np.ndarray,
+    addend_factor: float,
+) -> None:
+    rows, width = values.shape
+    for part in prange(parts):
+        start, stop = share(rows, part, parts)
+        for local in range(start, stop):
+            row, source = uint64(first_row + local), uint64(local)
+            scale = np.float32(factor * row_scale[row] if row_scale.size else factor)
+            if threshold:
+                key = row_key(seed, row)
+                for column in range(width):
+                    kept = scale if is_kept(key, column, threshold) else np.float32(0)
+                    out[row, column] = kept * values[source, column]
+            elif addend.size:
+                for column in range(width):
+                    extra = np.float32(addend_factor) * addend[row, column]
+                    out[row, column] = scale * values[source, column] + extra
+            else:
+                for column in range(width):
+                    out[row, column] = scale * values[source, column]
+
+
+class Scaling(NamedTuple):
+    """An element-wise linear map: a factor, a factor for each row, and a dropout mask."""
+
+    factor: float = 1.0
+    rows: np.ndarray = _NO_ROW_SCALE
+    seed: int = 0
+    threshold: int = 0
+
+    @classmethod
+    def draw(cls, rate: float, rows: np.ndarray = _NO_ROW_SCALE) -> "Scaling":
+        """A fresh dropout mask, seeded from torch's generator."""
+        if rate == 0:
+            return cls(rows=rows)
+        seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+        factor = 1 / (1 - rate) if rate < 1 else 0.0
+        return cls(factor, rows, seed, min(round(rate * _HASHES), _HASHES - 1))
+
+    @property
+    def is_identity(self) -> bool:
+        return self.factor == 1 and not self.rows.size and not self.threshold
+
+    def write(
+        self,
+        out: np.ndarray,
+        values: np.ndarray,
+        first_row: int = 0,
+        addend: np.ndarray = NOTHING,
+        addend_factor: float = 1.0,
+    ) -> None:
+        """Map `values` into `out` from `first_row` on. A map with no mask can add to them too."""
+        _scale_rows(
+            out,
+            values,
+            first_row,
+            self.rows,
+            float(self.factor),
+            self.seed,
+            self.threshold,
+            addend,
+            float(addend_factor),
+        )
+
+    def apply(self, values: Tensor) -> Tensor:
+        """Map a matrix that the kernels cover."""
+        if self.is_identity:
+            return values
+        if values.requires_grad and torch.is_grad_enabled():
+            return _Scale.apply(values, self)
+        out = new_matrix(*values.shape)
+        self.write(out, as_array(values))
+        return torch.from_numpy(out)
+
+
+class _Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, scaling: Scaling) -> Tensor:
+        ctx.scaling = scaling
+        return scaling.apply(values)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return ctx.scaling.apply(grad), None
+
+
+def dropout(values: Tensor, rate: float) -> Tensor:
+    """Dropout on a matrix. On the CPU a seed gives the same mask in every dtype."""
+    if rate == 0:
+        return values
+    if not values.is_cpu:
+        return torch.nn.functional.dropout(values, rate)
+    scaling = Scaling.draw(rate)
+    if covers(values):
+        return scaling.apply(values)
+    mask = scaling._replace(factor=1.0).apply(torch.ones(values.shape, dtype=torch.float32))
+    return values * mask.bool() * scaling.factor

@@ -1,0 +1,198 @@
+"""GCNII (Chen, Wei, Huang, Ding and Li, ICML 2020)."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import dgl
+import torch
+from torch import Tensor, nn
+
+from gcnii_dgl.errors import InputError, check_range
+from gcnii_dgl.kernels.product import product
+from gcnii_dgl.nn.base import LayeredModel, check_source_rows
+from gcnii_dgl.nn.linear import DropoutLinear
+from gcnii_dgl.propagation import propagation_of
+
+_RELUS = (torch.relu, nn.functional.relu)
+
+
+class GCNIIConv(nn.Module):
+    """One GCNII layer: a graph convolution with an initial residual and an identity mapping.
+
+        S  = (1 - alpha) P H + alpha H0
+        H' = S ((1 - beta) I + beta W)
+
+    P is the symmetrically normalised adjacency matrix, with a self-loop added to each node that
+    has none, and beta = ln(lambda_ / layer + 1).
+
+    Args:
+        in_feats: The width of H, H0 and H'.
+        layer: This layer's position, counted from 1.
+        alpha: The share of H0, from 0 to 1.
+        lambda_: How slowly beta falls with depth.
+        variant: GCNII*, in which the term in H0 has its own matrix, `weight_0`.
+        beta_schedule: "log", or "linear" for beta = lambda_ / layer.
+        initial_residual: False sets alpha to 0.
+        identity_mapping: False sets beta to 1.
+        residual: Add H to H' before the activation, as the authors do on PPI.
+        dropout: The rate of dropout on H, in training.
+        activation: Applied to H'. `torch.relu` is fused into the product.
+
+    Example:
+        >>> path = dgl.graph(([0, 1, 1, 2], [1, 0, 2, 1]))
+        >>> ones = torch.ones(3, 1)
+        >>> GCNIIConv(1, layer=1, alpha=0, lambda_=0)(path, ones, ones).detach().flatten()
+        tensor([0.9082, 1.1498, 0.9082])
+    """
+
+    weight_0: nn.Parameter | None
+
+    def __init__(
+        self,
+        in_feats: int,
+        layer: int,
+        alpha: float = 0.1,
+        lambda_: float = 0.5,
+        variant: bool = False,
+        *,
+        beta_schedule: str = "log",
+        initial_residual: bool = True,
+        identity_mapping: bool = True,
+        residual: bool = False,
+        dropout: float = 0.0,
+        activation: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        super().__init__()
+        check_range("in_feats", in_feats, 1, whole=True)
+        check_range("layer", layer, 1, whole=True)
+        check_range("alpha", alpha, 0, 1)
+        check_range("lambda_", lambda_, 0)
+        check_range("dropout", dropout, 0, 1)
+        if beta_schedule not in ("log", "linear"):
+            raise InputError(f"beta_schedule must be 'log' or 'linear', not {beta_schedule!r}.")
+        beta = math.log1p(lambda_ / layer) if beta_schedule == "log" else lambda_ / layer
+        self.in_feats, self.layer = in_feats, layer
+        self.alpha = alpha if initial_residual else 0.0
+        self.beta = beta if identity_mapping else 1.0
+        self.residual, self.dropout, self.activation = residual, dropout, activation
+        self.weight = nn.Parameter(torch.empty(in_feats, in_feats))
+        weight_0 = nn.Parameter(torch.empty(in_feats, in_feats)) if variant else None
+        self.register_parameter("weight_0", weight_0)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = self.in_feats**-0.5
+        for weight in self.parameters(recurse=False):
+            nn.init.uniform_(weight, -bound, bound)
+
+    def forward(
+        self,
+        graph: dgl.DGLGraph,
+        feat: Tensor,
+        feat_0: Tensor,
+        edge_weight: Tensor | None = None,
+    ) -> Tensor:
+        """H' from H (`feat`) and H0 (`feat_0`), each of shape (nodes, in_feats)."""
+        propagate = propagation_of(graph, edge_weight)
+        check_source_rows(feat, propagate, self.in_feats)
+        feat, feat_0 = feat.to_dense(), _target_rows(feat_0.to_dense(), feat, propagate.num_targets)
+        alpha, beta = self.alpha, self.beta
+        rate = self.dropout if self.training else 0.0
+        extra = _target_rows(feat, feat, propagate.num_targets) if self.residual else None
+        relu = self.activation in _RELUS
+
+        if self.weight_0 is None:
+            support = propagate(feat, dropout=rate, scale=1 - alpha, add=feat_0, add_scale=alpha)
+        else:
+            support = propagate(feat, dropout=rate, scale=1 - alpha)
+            extra = product(
+                feat_0, self.weight_0, identity=alpha * (1 - beta), scale=alpha * beta, add=extra
+            )
+        out = product(support, self.weight, identity=1 - beta, scale=beta, add=extra, relu=relu)
+
+        return out if relu or self.activation is None else self.activation(out)
+
+    def extra_repr(self) -> str:
+        variant = self.weight_0 is not None
+        return f"{self.in_feats}, layer={self.layer}, {self.alpha=}, {self.beta=:.4g}, {variant=}".replace("self.", "")
+
+
+def _target_rows(feat_0: Tensor, feat: Tensor, num_targets: int) -> Tensor:
+    if feat_0.shape == (num_targets, feat.shape[1]):
+        return feat_0
+    if feat_0.shape == feat.shape:
+        return feat_0[:num_targets]  # A block's destination nodes lead its source nodes.
+    raise InputError(
+        f"feat_0 has shape {tuple(feat_0.shape)}, but feat has shape {tuple(feat.shape)}. Pass "
+        f"H0 for the graph's {num_targets} destination nodes, shape {(num_targets, feat.shape[1])}."
+    )
+
+
+class GCNII(LayeredModel):
+    """`num_layers` GCNII layers with ReLU and dropout, between two linear layers.
+
+    The arguments are those of `GCNIIConv`; `dropout` applies to the input of every layer.
+
+    Example:
+        >>> model = GCNII(in_feats=10, hidden_feats=16, out_feats=3, num_layers=8)
+        >>> optimizer = torch.optim.Adam(model.parameter_groups(), lr=0.01)
+        >>> model(dgl.rand_graph(50, 200), torch.rand(50, 10)).shape
+        torch.Size([50, 3])
+    """
+
+    def __init__(
+        self,
+        in_feats: int,
+        hidden_feats: int,
+        out_feats: int,
+        num_layers: int = 64,
+        alpha: float = 0.1,
+        lambda_: float = 0.5,
+        dropout: float = 0.6,
+        variant: bool = False,
+        *,
+        beta_schedule: str = "log",
+        initial_residual: bool = True,
+        identity_mapping: bool = True,
+        residual: bool = False,
+    ) -> None:
+        super().__init__()
+        check_range("hidden_feats", hidden_feats, 1, whole=True)
+        check_range("num_layers", num_layers, 1, whole=True)
+        self.num_layers = num_layers
+        self.input = DropoutLinear(in_feats, hidden_feats, dropout)
+        self.layers = nn.ModuleList(
+            GCNIIConv(
+                hidden_feats,
+                layer,
+                alpha,
+                lambda_,
+                variant,
+                beta_schedule=beta_schedule,
+                initial_residual=initial_residual,
+                identity_mapping=identity_mapping,
+                residual=residual,
+                dropout=dropout,
+                activation=torch.relu,
+            )
+            for layer in range(1, num_layers + 1)
+        )
+        self.output = DropoutLinear(hidden_feats, out_feats, dropout)
+
+    def encode(self, feat: Tensor) -> Tensor:
+        return self.input(feat).relu()
+
+    def step(
+        self, index: int, graph: dgl.DGLGraph, hidden: Tensor, initial: Tensor, weight: Tensor | None
+    ) -> Tensor:
+        return self.layers[index](graph, hidden, initial, weight)
+
+    def decode(self, hidden: Tensor) -> Tensor:
+        return self.output(hidden)
+
+    def parameter_groups(
+        self, layer_decay: float = 0.01, weight_decay: float = 5e-4
+    ) -> list[dict[str, Any]]:
+        """The paper's two weight-decay groups: the GCNII layers, then the two linear layers."""
+        return self.decay_groups(self.layers.parameters(), layer_decay, weight_decay)

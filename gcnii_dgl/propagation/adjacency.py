@@ -1,0 +1,152 @@
+"""Weighted sums over incoming edges, by DGL's `update_all`."""
+
+import threading
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+
+import dgl
+import dgl.function as fn
+import numpy as np
+import torch
+from torch import Tensor
+
+from gcnii_dgl.kernels.launch import compiled
+
+# A tile's sums stay in the processor's cache until the next pass reads them, and are small enough
+# for the allocator to reuse their memory.
+TILE_ELEMENTS = 1 << 21
+
+_COPY, _WEIGH, _SUM = fn.copy_u("h", "m"), fn.u_mul_e("h", "w", "m"), fn.sum("m", "h")
+
+
+class _Block:
+    """A DGL block of our own, so that the caller's graph is never written to."""
+
+    def __init__(self, starts: Tensor, sources: Tensor, num_sources: int, weighted: bool) -> None:
+        # DGL's weighted kernel needs edge ids. Other sums are spared their memory.
+        edges = torch.arange(len(sources) * weighted, dtype=sources.dtype, device=sources.device)
+        self.graph = dgl.create_block(
+            ("csc", (starts.to(sources.dtype), sources, edges)),
+            num_src_nodes=num_sources,
+            num_dst_nodes=len(starts) - 1,
+        )
+        self.fields = self.graph.srcdata, self.graph.edata, self.graph.dstdata
+        self.lock = threading.Lock()
+
+    def sum(self, feat: Tensor, weights: Tensor | None) -> Tensor:
+        sources, edges, targets = self.fields
+        with self.lock:
+            sources["h"] = feat
+            if weights is not None:
+                edges["w"] = weights
+            self.graph.update_all(_COPY if weights is None else _WEIGH, _SUM)
+            if weights is not None:
+                del edges["w"]
+            del sources["h"]
+            return targets.pop("h")
+
+
+@compiled
+def _group_edges(
+    starts: np.ndarray, order: np.ndarray, grouped: np.ndarray, keys: np.ndarray, ends: np.ndarray
+) -> None:
+    """A stable counting sort of `ends` by `keys`. `order` may be empty."""
+    for key in keys:
+        starts[key + 1] += 1
+    for key in range(1, len(starts)):
+        starts[key] += starts[key - 1]
+    slots = starts[:-1].copy()
+    for edge, key in enumerate(keys):
+        grouped[slots[key]] = ends[edge]
+        if order.size:
+            order[slots[key]] = edge
+        slots[key] += 1
+
+
+def index_type(*counts: int) -> torch.dtype:
+    return torch.int32 if max(counts) < 2**31 else torch.int64
+
+
+class Adjacency:
+    """Edges grouped by target: target t's come from `sources[starts[t] : starts[t + 1]]`."""
+
+    def __init__(
+        self, starts: Tensor, sources: Tensor, weights: Tensor | None, num_sources: int
+    ) -> None:
+        self.starts, self.sources, self.weights = starts, sources, weights
+        self.num_sources, self.num_targets = num_sources, len(starts) - 1
+        self._tiles: dict[int, list[tuple[int, slice, _Block]]] = {}
+        self._repeated_weights: Tensor | None = None
+
+    @classmethod
+    def from_edges(
+        cls,
+        sources: Tensor,
+        targets: Tensor,
+        weights: Tensor | None,
+        num_sources: int,
+        num_targets: int,
+    ) -> "Adjacency":
+        device, ids = sources.device, index_type(len(sources), num_sources, num_targets)
+        starts = torch.zeros(num_targets + 1, dtype=torch.int64)
+        order = torch.empty(0 if weights is None else len(sources), dtype=torch.int64)
+        grouped = torch.empty(len(sources), dtype=ids)
+        arrays = starts, order, grouped, targets.to("cpu", ids), sources.to("cpu", ids)
+        _group_edges(*(tensor.numpy() for tensor in arrays))
+        weights = None if weights is None else weights[order.to(weights.device)]
+        return cls(starts.to(device), grouped.to(device), weights, num_sources)
+
+    def targets(self) -> Tensor:
+        nodes = torch.arange(self.num_targets, dtype=self.sources.dtype, device=self.sources.device)
+        return nodes.repeat_interleave(self.starts.diff().to(nodes.dtype))
+
+    @cached_property
+    def transposed(self) -> "Adjacency":
+        return self.from_edges(
+            self.targets(), self.sources, self.weights, self.num_targets, self.num_sources
+        )
+
+    @cached_property
+    def _whole(self) -> _Block:
+        return self._block(self.starts, self.sources)
+
+    def _block(self, starts: Tensor, sources: Tensor) -> _Block:
+        return _Block(starts, sources, self.num_sources, self.weights is not None)
+
+    def sum(self, feat: Tensor) -> Tensor:
+        """Each target's sum, with gradients to the features and the weights."""
+        weights = None if self.weights is None else self.weights.to(feat.dtype).unsqueeze(1)
+        return self._whole.sum(feat, weights)
+
+    def sum_by_tiles(self, feat: Tensor) -> Iterator[tuple[int, Tensor]]:
+        """The same sums without gradients, a few targets at a time: (first target, sums)."""
+        width = feat.shape[1]
+        if width not in self._tiles:
+            self._tiles[width] = self._cut(max(1, TILE_ELEMENTS // width))
+        for first, edges, block in self._tiles[width]:
+            yield first, block.sum(feat, self._weights_by_column(edges, width))
+
+    def _weights_by_column(self, edges: slice, width: int) -> Tensor | None:
+        """DGL's vectorised kernel, several times the faster, runs only if nothing is broadcast."""
+        if self.weights is None:
+            return None
+        shape = (edges.stop - edges.start, width)
+        is_whole, repeated = shape[0] == len(self.weights), self._repeated_weights
+        if not is_whole or repeated is None or repeated.shape != shape:
+            repeated = self.weights[edges].float().unsqueeze(1).expand(shape).contiguous()
+            self._repeated_weights = repeated if is_whole else None
+        return repeated
+
+    def _cut(self, rows_per_tile: int) -> list[tuple[int, slice, _Block]]:
+        starts = self.starts.numpy()
+        bounds = np.arange(0, self.num_targets, rows_per_tile)
+        if self.weights is not None:
+            by_edges = np.searchsorted(starts, np.arange(0, starts[-1], rows_per_tile))
+            bounds = np.union1d(bounds, by_edges)
+        tiles = []
+        for first, stop in pairwise(np.union1d(bounds, [self.num_targets]).tolist()):
+            edges = slice(int(starts[first]), int(starts[stop]))
+            tile_starts = self.starts[first : stop + 1] - edges.start
+            tiles.append((first, edges, self._block(tile_starts, self.sources[edges])))
+        return tiles

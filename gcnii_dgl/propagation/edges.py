@@ -1,0 +1,65 @@
+"""A graph's edges and weights, checked, and the degrees that follow from them."""
+
+import dgl
+import torch
+from torch import Tensor
+
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.propagation.adjacency import index_type
+
+
+def checked_edges(graph: dgl.DGLGraph) -> tuple[Tensor, Tensor]:
+    """Sources and targets in edge order, in the narrowest index type."""
+    if len(graph.canonical_etypes) != 1 or len(graph.ntypes) != (2 if graph.is_block else 1):
+        raise InputError(
+            "The graph has several node or edge types. Convert it with dgl.to_homogeneous."
+        )
+    sources, targets = graph.edges()
+    for ids, count in (sources, graph.num_src_nodes()), (targets, graph.num_dst_nodes()):
+        # DGL accepts negative ids, and then reads out of bounds.
+        if len(ids) and not 0 <= ids.min() <= ids.max() < count:
+            raise InputError(f"The graph has edges to node ids outside 0 to {count - 1}.")
+    narrow = index_type(graph.num_edges() + graph.num_src_nodes())
+    return sources.to(narrow), targets.to(narrow)
+
+
+def checked_weights(edge_weight: Tensor | None, num_edges: int) -> Tensor | None:
+    """One float64 weight for each edge, or None where that gives the same result."""
+    if edge_weight is None:
+        return None
+    if not isinstance(edge_weight, Tensor):
+        raise InputError(f"edge_weight must be a tensor, not {type(edge_weight).__name__}.")
+    if edge_weight.shape not in ((num_edges,), (num_edges, 1)):
+        raise InputError(
+            f"edge_weight has shape {tuple(edge_weight.shape)}, but the graph has {num_edges} "
+            f"edges. Edge weights have shape ({num_edges},) or ({num_edges}, 1)."
+        )
+    weights = edge_weight.reshape(num_edges).double()
+    if not (valid := is_valid_weight(weights)).all():
+        edge = int(valid.int().argmin())
+        raise InputError(
+            f"The edge weights must be finite and not negative, but edge_weight[{edge}] is "
+            f"{weights[edge].item():g}."
+        )
+    return weights if weights.requires_grad or (weights != 1).any() else None
+
+
+def is_valid_weight(weights: Tensor) -> Tensor:
+    return weights.isfinite() & (weights >= 0)
+
+
+def in_sums(targets: Tensor, weights: Tensor | None, num_nodes: int) -> Tensor:
+    """Each node's total incoming weight."""
+    if weights is None:
+        return torch.bincount(targets, minlength=num_nodes).double()
+    return weights.new_zeros(num_nodes).index_add(0, targets, weights)
+
+
+def lacks_loop(sources: Tensor, targets: Tensor, num_nodes: int) -> Tensor:
+    return torch.bincount(targets[sources == targets], minlength=num_nodes) == 0
+
+
+def inverse_root(degrees: Tensor) -> Tensor:
+    """D^-1/2. A node whose every weight is zero gives and gets nothing."""
+    positive = degrees > 0
+    return degrees.where(positive, 1.0).rsqrt() * positive

@@ -1,0 +1,72 @@
+"""From a DGL graph to its operator, computed once."""
+
+import weakref
+from typing import NamedTuple
+
+import dgl
+import torch
+from torch import Tensor
+
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.propagation.adjacency import Adjacency
+from gcnii_dgl.propagation.edges import (
+    checked_edges,
+    checked_weights,
+    in_sums,
+    inverse_root,
+    lacks_loop,
+)
+from gcnii_dgl.propagation.operator import Propagation
+
+
+class _Cached(NamedTuple):
+    structure: object
+    edge_weight: Tensor | None
+    propagation: Propagation
+
+
+# Kept beside the graphs: DGL copies a graph's attributes to the graphs derived from it.
+_unweighted: weakref.WeakKeyDictionary[dgl.DGLGraph, _Cached] = weakref.WeakKeyDictionary()
+_weighted: weakref.WeakKeyDictionary[dgl.DGLGraph, _Cached] = weakref.WeakKeyDictionary()
+
+
+def propagation_of(
+    graph: dgl.DGLGraph | Propagation, edge_weight: Tensor | None = None
+) -> Propagation:
+    """The operator P of a graph. An operator stands for itself."""
+    if isinstance(graph, Propagation):
+        return graph
+    if not isinstance(graph, dgl.DGLGraph):
+        raise InputError(f"graph must be a DGLGraph, not {type(graph).__name__}.")
+    if isinstance(edge_weight, Tensor) and edge_weight.requires_grad and torch.is_grad_enabled():
+        return _normalise(graph, edge_weight)
+    cache = _unweighted if edge_weight is None else _weighted
+    cached = cache.get(graph)
+    # DGL replaces `_graph` on every edit. Weights can change unseen, so their values are compared.
+    if cached and cached.structure is graph._graph and _equal(cached.edge_weight, edge_weight):
+        return cached.propagation
+    with torch.inference_mode(False), torch.no_grad():
+        propagation = _normalise(graph, edge_weight)
+        copy = None if edge_weight is None else edge_weight.clone()
+    cache[graph] = _Cached(graph._graph, copy, propagation)
+    return propagation
+
+
+def _equal(known: Tensor | None, given: Tensor | None) -> bool:
+    if known is None or not isinstance(given, Tensor):
+        return known is given
+    return known.dtype == given.dtype and known.device == given.device and torch.equal(known, given)
+
+
+def _normalise(graph: dgl.DGLGraph, edge_weight: Tensor | None) -> Propagation:
+    sources, targets = checked_edges(graph)
+    weights = checked_weights(edge_weight, len(sources))
+    if graph.is_block:
+        raise InputError("Blocks need whole-graph degrees, which this one lacks.")
+    count = graph.num_nodes()
+    looped = lacks_loop(sources, targets, count).nonzero().flatten().to(sources.dtype)
+    sources, targets = torch.cat([sources, looped]), torch.cat([targets, looped])
+    if weights is not None:
+        weights = torch.cat([weights, weights.new_ones(len(looped))])
+    scale = inverse_root(in_sums(targets, weights, count))
+    return Propagation(Adjacency.from_edges(sources, targets, weights, count, count), scale, scale)

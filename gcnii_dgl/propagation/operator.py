@@ -1,0 +1,84 @@
+"""Apply a normalised adjacency matrix, fused with the element-wise steps around it."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gcnii_dgl.kernels import dropout as masks
+from gcnii_dgl.kernels.buffers import Pool, new_matrix, pool_for
+from gcnii_dgl.kernels.dropout import Scaling
+from gcnii_dgl.kernels.launch import as_array, covers
+from gcnii_dgl.propagation.adjacency import Adjacency
+
+
+class Propagation:
+    """The matrix diag(target_scale) A diag(source_scale)."""
+
+    def __init__(self, adjacency: Adjacency, source_scale: Tensor, target_scale: Tensor) -> None:
+        self.adjacency, self.source_scale, self.target_scale = adjacency, source_scale, target_scale
+        self.num_sources, self.num_targets = adjacency.num_sources, adjacency.num_targets
+        self._learned = adjacency.weights is not None and adjacency.weights.requires_grad
+        self._pool: Pool | None = None
+
+    def __call__(
+        self,
+        feat: Tensor,
+        *,
+        dropout: float = 0.0,
+        scale: float = 1.0,
+        add: Tensor | None = None,
+        add_scale: float = 1.0,
+    ) -> Tensor:
+        """scale * P @ dropout(feat) + add_scale * add. The caller checks shapes."""
+        dtype = feat.dtype
+        if dtype.itemsize < 4:  # Sums in half precision stall after a few hundred terms.
+            feat, add = feat.float(), None if add is None else add.float()
+        if self._learned or not covers(feat, add) or not feat.numel():
+            feat = masks.dropout(feat, dropout) * self.source_scale.to(feat.dtype).unsqueeze(1)
+            target_scale = (scale * self.target_scale).to(feat.dtype).unsqueeze(1)
+            out = self.adjacency.sum(feat) * target_scale
+            return (out if add is None else out + add_scale * add).to(dtype)
+        self._pool = pool_for(self.num_targets, feat.shape[1])
+        sources, targets = self._scales
+        linear = _Map(Scaling.draw(dropout, sources), self.adjacency, Scaling(scale, targets))
+        return linear.apply(feat, add, add_scale).to(dtype)
+
+    @cached_property
+    def _scales(self) -> tuple[np.ndarray, np.ndarray]:
+        return as_array(self.source_scale.float()), as_array(self.target_scale.float())
+
+
+class _Map(NamedTuple):
+    """after(A @ before(x)). Its gradient is the same map, read from the other end."""
+
+    before: Scaling
+    adjacency: Adjacency
+    after: Scaling
+
+    def transposed(self) -> "_Map":
+        return _Map(self.after, self.adjacency.transposed, self.before)
+
+    def apply(self, feat: Tensor, add: Tensor | None = None, add_scale: float = 1.0) -> Tensor:
+        if torch.is_grad_enabled():
+            return _Propagate.apply(feat, add, add_scale, self)
+        out, addend = new_matrix(self.adjacency.num_targets, feat.shape[1]), as_array(add)
+        for first, sums in self.adjacency.sum_by_tiles(self.before.apply(feat).detach()):
+            self.after.write(out, sums.numpy(), first, addend, add_scale)
+        return torch.from_numpy(out)
+
+
+class _Propagate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, feat: Tensor, add: Tensor | None, add_scale: float, linear: _Map) -> Tensor:
+        ctx.linear, ctx.add_scale = linear, add_scale
+        return linear.apply(feat, add, add_scale)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        needs_feat, needs_add = ctx.needs_input_grad[:2]
+        grad_add = Scaling(ctx.add_scale).apply(grad) if needs_add else None
+        grad_feat = ctx.linear.transposed().apply(grad) if needs_feat else None
+        return grad_feat, grad_add, None, None

@@ -41,8 +41,14 @@ class Contender:
     """A user's own training loop."""
 
     def __init__(self, name, case):
+        # An epoch of two layers first, so that loading libraries is not counted as memory.
+        self.set_up(name, case._replace(layers=2, width=16), graphs.by_name("cora"))
+        self.epoch()
+        self.set_up(name, case, graphs.by_name(case.graph))
+        self.memory_before = reset_peak()
+
+    def set_up(self, name, case, graph):
         torch.manual_seed(0)
-        graph = graphs.by_name(case.graph)
         feat, self.label, self.mask = (graph.ndata[key] for key in ("feat", "label", "train_mask"))
         if feat.count_nonzero() < 0.2 * feat.numel():
             feat = feat.to_sparse_csr()
@@ -53,7 +59,6 @@ class Contender:
         shape = feat.shape[1], case.width, int(self.label.max()) + 1, case.layers
         self.model = PEERS.get(name, GCNII)(*shape, dropout=case.dropout, variant=case.variant)
         self.optimizer = torch.optim.Adam(self.model.parameter_groups(), lr=0.01, fused=True)
-        self.memory_before = reset_peak()
 
     def epoch(self):
         self.model.train()

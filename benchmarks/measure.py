@@ -39,18 +39,21 @@ class Worker:
 
     def __init__(self, factory, *arguments):
         self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self.pool.submit(_create, factory, arguments).result()
+        self.ready = self.pool.submit(_create, factory, arguments)
 
     def call(self, method):
         """The method's seconds and its result."""
+        self.ready.result()
         return self.pool.submit(_call, method).result()
 
     def close(self):
-        self.pool.shutdown()
+        self.pool.shutdown(wait=False)
 
 
 def median_seconds(workers, method, budget):
     """Take turns, so that a noisy machine slows every contender alike. At least three rounds."""
+    for worker in workers.values():
+        worker.ready.result()
     for worker in workers.values():
         worker.call(method)
     times, deadline, rounds = {name: [] for name in workers}, time.monotonic() + budget, 0

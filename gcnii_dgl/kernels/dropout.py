@@ -34,37 +34,52 @@ def is_kept(key: Any, column: int, threshold: int) -> bool:
     return mixed >= uint32(threshold)
 
 
+@numba.njit(_nrt=False)
+def scale_rows(
+    out: np.ndarray,
+    values: np.ndarray,
+    first_row: int,
+    scaling: tuple,
+    addend: np.ndarray,
+    addend_factor: float,
+) -> None:
+    """Apply a `Scaling` to consecutive rows. One with no mask adds the `addend`, if not empty."""
+    factor, row_scale, seed, threshold = scaling
+    rows, width = values.shape
+    for local in range(rows):
+        row = uint64(first_row + local)
+        scale = np.float32(factor * row_scale[row] if row_scale.size else factor)
+        if threshold:
+            key = row_key(seed, row)
+            for column in range(width):
+                kept = scale if is_kept(key, column, threshold) else np.float32(0)
+                out[local, column] = kept * values[local, column]
+        elif addend.size:
+            for column in range(width):
+                extra = np.float32(addend_factor) * addend[row, column]
+                out[local, column] = scale * values[local, column] + extra
+        else:
+            for column in range(width):
+                out[local, column] = scale * values[local, column]
+
+
 @kernel
-def _scale_rows(
+def _write(
     parts: int,
     out: np.ndarray,
     values: np.ndarray,
     first_row: int,
-    row_scale: np.ndarray,
     factor: float,
+    row_scale: np.ndarray,
     seed: int,
     threshold: int,
     addend: np.ndarray,
     addend_factor: float,
 ) -> None:
-    rows, width = values.shape
     for part in prange(parts):
-        start, stop = share(rows, part, parts)
-        for local in range(start, stop):
-            row, source = uint64(first_row + local), uint64(local)
-            scale = np.float32(factor * row_scale[row] if row_scale.size else factor)
-            if threshold:
-                key = row_key(seed, row)
-                for column in range(width):
-                    kept = scale if is_kept(key, column, threshold) else np.float32(0)
-                    out[row, column] = kept * values[source, column]
-            elif addend.size:
-                for column in range(width):
-                    extra = np.float32(addend_factor) * addend[row, column]
-                    out[row, column] = scale * values[source, column] + extra
-            else:
-                for column in range(width):
-                    out[row, column] = scale * values[source, column]
+        start, stop = share(len(values), part, parts)
+        row, scaling = first_row + start, (factor, row_scale, seed, threshold)
+        scale_rows(out[row:], values[start:stop], row, scaling, addend, addend_factor)
 
 
 class Scaling(NamedTuple):
@@ -81,7 +96,7 @@ class Scaling(NamedTuple):
         if rate == 0:
             return cls(rows=rows)
         seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
-        factor = 1 / (1 - rate) if rate < 1 else 0.0
+        factor = 1 / (1 - float(rate)) if rate < 1 else 0.0
         return cls(factor, rows, seed, min(round(rate * _HASHES), _HASHES - 1))
 
     @property
@@ -97,17 +112,7 @@ class Scaling(NamedTuple):
         addend_factor: float = 1.0,
     ) -> None:
         """Map `values` into `out` from `first_row` on. A map with no mask can add to them too."""
-        _scale_rows(
-            out,
-            values,
-            first_row,
-            self.rows,
-            float(self.factor),
-            self.seed,
-            self.threshold,
-            addend,
-            float(addend_factor),
-        )
+        _write(out, values, first_row, *self, addend, float(addend_factor))
 
     def apply(self, values: Tensor) -> Tensor:
         """Map a matrix that the kernels cover."""

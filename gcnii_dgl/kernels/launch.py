@@ -73,10 +73,11 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
         parts = torch.get_num_threads()
         if parts == 1 or _forked or not _threads_are_safe():
             serial(parts, *arguments)
-        elif parts == (numba_threads := numba.get_num_threads()):
+        elif parts >= numba.config.NUMBA_NUM_THREADS:
             threaded(parts, *arguments)
         else:
-            numba.set_num_threads(min(parts, numba.config.NUMBA_NUM_THREADS))
+            numba_threads = numba.get_num_threads()
+            numba.set_num_threads(parts)
             try:
                 threaded(parts, *arguments)
             finally:

@@ -140,20 +140,6 @@ def absolute(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def keep_lanes(_: Any, vector: Any, bits: Any) -> Any:
-    """Lane i where bit i is set, and zero elsewhere."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector, bits = arguments
-        lanes = vector.type.count
-        narrowed = builder.trunc(bits, ir.IntType(lanes))
-        flags = builder.bitcast(narrowed, ir.VectorType(ir.IntType(1), lanes))
-        return builder.select(flags, vector, vector.type(None))
-
-    return vector(vector, types.uint64), emit
-
-
-@intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest set bit of a number that is not zero."""
 

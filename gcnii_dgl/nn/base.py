@@ -1,6 +1,6 @@
 """What every model shares: it states its layers once, and each way of running it drives them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import dgl
@@ -25,15 +25,26 @@ class LayeredModel(nn.Module):
         """Layer `index`, from the source nodes' `hidden` and the destination nodes' H0."""
         raise NotImplementedError
 
+    def steps(
+        self,
+        first: int,
+        graphs: Sequence[dgl.DGLGraph],
+        hidden: Tensor,
+        initial: Tensor,
+        weights: Sequence[Tensor | None],
+    ) -> Tensor:
+        """Consecutive layers from `first` on, one for each graph."""
+        for index, (graph, weight) in enumerate(zip(graphs, weights, strict=True), first):
+            hidden = self.step(index, graph, hidden, initial, weight)
+        return hidden
+
     def decode(self, hidden: Tensor) -> Tensor:
         raise NotImplementedError
 
     def embed(self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """Node embeddings: what the output layer reads."""
-        hidden = initial = self.encode(feat)
-        for index in range(self.num_layers):
-            hidden = self.step(index, graph, hidden, initial, edge_weight)
-        return hidden
+        initial, depth = self.encode(feat), self.num_layers
+        return self.steps(0, [graph] * depth, initial, initial, [edge_weight] * depth)
 
     def forward(
         self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None

@@ -1,7 +1,7 @@
 """GCNII (Chen, Wei, Huang, Ding and Li, ICML 2020)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dgl
@@ -9,12 +9,26 @@ import torch
 from torch import Tensor, nn
 
 from gcnii_dgl.errors import InputError, check_range
-from gcnii_dgl.kernels.product import product
+from gcnii_dgl.nn import gcnii_fused
 from gcnii_dgl.nn.base import LayeredModel, check_source_rows
 from gcnii_dgl.nn.linear import DropoutLinear
-from gcnii_dgl.propagation import propagation_of
+from gcnii_dgl.nn.gcnii_fused import LayerSpec
+from gcnii_dgl.kernels.launch import covers
+from gcnii_dgl.propagation import Propagation, propagation_of, propagations_of
 
 _RELUS = (torch.relu, nn.functional.relu)
+
+
+def _equation(
+    layer: LayerSpec, feat: Tensor, feat_0: Tensor, weight: Tensor, weight_0: Tensor | None
+) -> Tensor:
+    """The layer in plain torch. `gcnii_fused` computes the same, faster, in float32 on the CPU."""
+    alpha, beta = layer.alpha, layer.beta
+    smoothed = (1 - alpha) * layer.propagate(feat, dropout=layer.dropout)
+    initial = alpha * feat_0
+    support = smoothed + initial
+    mapped = support @ weight if weight_0 is None else smoothed @ weight + initial @ weight_0
+    return (1 - beta) * support + beta * mapped
 
 
 class GCNIIConv(nn.Module):
@@ -97,25 +111,31 @@ class GCNIIConv(nn.Module):
         propagate = propagation_of(graph, edge_weight)
         check_source_rows(feat, propagate, self.in_feats)
         feat, feat_0 = feat.to_dense(), _target_rows(feat_0.to_dense(), feat, propagate.num_targets)
-        alpha, beta = self.alpha, self.beta
-        rate = self.dropout if self.training else 0.0
-        extra = _target_rows(feat, feat, propagate.num_targets) if self.residual else None
-        relu = self.activation in _RELUS
-
-        if self.weight_0 is None:
-            support = propagate(feat, dropout=rate, scale=1 - alpha, add=feat_0, add_scale=alpha)
+        operands = propagate, feat, feat_0, self.weight, self.weight_0
+        if not gcnii_fused.covers(*operands):
+            out = _equation(self._spec(propagate, relu=False), *operands[1:])
         else:
-            support = propagate(feat, dropout=rate, scale=1 - alpha)
-            extra = product(
-                feat_0, self.weight_0, identity=alpha * (1 - beta), scale=alpha * beta, add=extra
-            )
-        out = product(support, self.weight, identity=1 - beta, scale=beta, add=extra, relu=relu)
+            spec = self._spec(propagate, relu=self._ends_in_relu)
+            out = gcnii_fused.run([spec], feat, feat_0, [self.weight, self.weight_0], _equation)
+            if spec.relu:
+                return out
+        if self.residual:
+            out = out + feat[: len(out)]
+        return out if self.activation is None else self.activation(out)
 
-        return out if relu or self.activation is None else self.activation(out)
+    @property
+    def _ends_in_relu(self) -> bool:
+        return self.activation in _RELUS and not self.residual
+
+    def _spec(self, propagate: Propagation, relu: bool) -> LayerSpec:
+        rate = self.dropout if self.training else 0.0
+        return LayerSpec(propagate, float(self.alpha), float(self.beta), rate, relu)
 
     def extra_repr(self) -> str:
-        variant = self.weight_0 is not None
-        return f"{self.in_feats}, layer={self.layer}, {self.alpha=}, {self.beta=:.4g}, {variant=}".replace("self.", "")
+        return (
+            f"{self.in_feats}, layer={self.layer}, alpha={self.alpha}, beta={self.beta:.4g}, "
+            f"variant={self.weight_0 is not None}"
+        )
 
 
 def _target_rows(feat_0: Tensor, feat: Tensor, num_targets: int) -> Tensor:
@@ -127,6 +147,16 @@ def _target_rows(feat_0: Tensor, feat: Tensor, num_targets: int) -> Tensor:
         f"feat_0 has shape {tuple(feat_0.shape)}, but feat has shape {tuple(feat.shape)}. Pass "
         f"H0 for the graph's {num_targets} destination nodes, shape {(num_targets, feat.shape[1])}."
     )
+
+
+def _is_unwatched(layer: nn.Module) -> bool:
+    """Whether calling the layer would do nothing but run `GCNIIConv.forward`."""
+    hooks = (
+        getattr(owner, prefix + name)
+        for owner, prefix in ((layer, "_"), (nn.modules.module, "_global_"))
+        for name in ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+    )
+    return type(layer) is GCNIIConv and "forward" not in vars(layer) and not any(hooks)
 
 
 class GCNII(LayeredModel):
@@ -187,6 +217,25 @@ class GCNII(LayeredModel):
         self, index: int, graph: dgl.DGLGraph, hidden: Tensor, initial: Tensor, weight: Tensor | None
     ) -> Tensor:
         return self.layers[index](graph, hidden, initial, weight)
+
+    def steps(
+        self,
+        first: int,
+        graphs: Sequence[dgl.DGLGraph],
+        hidden: Tensor,
+        initial: Tensor,
+        weights: Sequence[Tensor | None],
+    ) -> Tensor:
+        """Layers that nothing watches run as one fused chain, with the same masks and result."""
+        layers: list[Any] = list(self.layers)[first : first + len(graphs)]
+        if all(_is_unwatched(layer) and layer._ends_in_relu for layer in layers):
+            operators = propagations_of(graphs, weights)
+            matrices = [matrix for layer in layers for matrix in (layer.weight, layer.weight_0)]
+            if all(gcnii_fused.covers(each, hidden) for each in set(operators)) and covers(initial, *matrices):
+                check_source_rows(hidden, operators[0], layers[0].in_feats)
+                specs = [layer._spec(each, True) for layer, each in zip(layers, operators, strict=True)]
+                return gcnii_fused.run(specs, hidden, initial, matrices, _equation)
+        return super().steps(first, graphs, hidden, initial, weights)
 
     def decode(self, hidden: Tensor) -> Tensor:
         return self.output(hidden)

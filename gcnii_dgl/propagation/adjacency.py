@@ -1,50 +1,19 @@
 """Weighted sums over incoming edges, by DGL's `update_all`."""
 
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 
-import dgl
-import dgl.function as fn
 import numpy as np
 import torch
 from torch import Tensor
 
+from gcnii_dgl.kernels.buffers import Pool, new_matrix, pool_for
 from gcnii_dgl.kernels.launch import compiled
+from gcnii_dgl.propagation.messages import Messenger
 
-# A tile's sums stay in the processor's cache until the next pass reads them, and are small enough
-# for the allocator to reuse their memory.
+# A tile's sums stay in the processor's cache until the next pass reads them.
 TILE_ELEMENTS = 1 << 21
-
-_COPY, _WEIGH, _SUM = fn.copy_u("h", "m"), fn.u_mul_e("h", "w", "m"), fn.sum("m", "h")
-
-
-class _Block:
-    """A DGL block of our own, so that the caller's graph is never written to."""
-
-    def __init__(self, starts: Tensor, sources: Tensor, num_sources: int, weighted: bool) -> None:
-        # DGL's weighted kernel needs edge ids. Other sums are spared their memory.
-        edges = torch.arange(len(sources) * weighted, dtype=sources.dtype, device=sources.device)
-        self.graph = dgl.create_block(
-            ("csc", (starts.to(sources.dtype), sources, edges)),
-            num_src_nodes=num_sources,
-            num_dst_nodes=len(starts) - 1,
-        )
-        self.fields = self.graph.srcdata, self.graph.edata, self.graph.dstdata
-        self.lock = threading.Lock()
-
-    def sum(self, feat: Tensor, weights: Tensor | None) -> Tensor:
-        sources, edges, targets = self.fields
-        with self.lock:
-            sources["h"] = feat
-            if weights is not None:
-                edges["w"] = weights
-            self.graph.update_all(_COPY if weights is None else _WEIGH, _SUM)
-            if weights is not None:
-                del edges["w"]
-            del sources["h"]
-            return targets.pop("h")
 
 
 @compiled
@@ -76,8 +45,9 @@ class Adjacency:
     ) -> None:
         self.starts, self.sources, self.weights = starts, sources, weights
         self.num_sources, self.num_targets = num_sources, len(starts) - 1
-        self._tiles: dict[int, list[tuple[int, slice, _Block]]] = {}
+        self._tiles: dict[int, list[tuple[range, slice, Messenger]]] = {}
         self._repeated_weights: Tensor | None = None
+        self._pool: Pool | None = None
 
     @classmethod
     def from_edges(
@@ -108,24 +78,30 @@ class Adjacency:
         )
 
     @cached_property
-    def _whole(self) -> _Block:
+    def _whole(self) -> Messenger:
         return self._block(self.starts, self.sources)
 
-    def _block(self, starts: Tensor, sources: Tensor) -> _Block:
-        return _Block(starts, sources, self.num_sources, self.weights is not None)
+    def _block(self, starts: Tensor, sources: Tensor) -> Messenger:
+        return Messenger(starts, sources, self.num_sources, self.weights is not None)
 
     def sum(self, feat: Tensor) -> Tensor:
         """Each target's sum, with gradients to the features and the weights."""
         weights = None if self.weights is None else self.weights.to(feat.dtype).unsqueeze(1)
         return self._whole.sum(feat, weights)
 
-    def sum_by_tiles(self, feat: Tensor) -> Iterator[tuple[int, Tensor]]:
-        """The same sums without gradients, a few targets at a time: (first target, sums)."""
+    def sum_by_tiles(self, feat: Tensor, consume: Callable[[np.ndarray, int], None]) -> None:
+        """The same sums without gradients, a few targets at a time: `consume(sums, first_target)`.
+
+        Each tile overwrites the last.
+        """
         width = feat.shape[1]
+        rows_per_tile = min(max(1, TILE_ELEMENTS // width), self.num_targets)
         if width not in self._tiles:
-            self._tiles[width] = self._cut(max(1, TILE_ELEMENTS // width))
-        for first, edges, block in self._tiles[width]:
-            yield first, block.sum(feat, self._weights_by_column(edges, width))
+            self._tiles[width] = self._cut(rows_per_tile, max(1, TILE_ELEMENTS // width))
+        self._pool, room = pool_for(rows_per_tile, width), new_matrix(rows_per_tile, width)
+        for targets, edges, block in self._tiles[width]:
+            out = torch.from_numpy(room[: len(targets)])
+            consume(block.sum(feat, self._weights_by_column(edges, width), out).numpy(), targets.start)
 
     def _weights_by_column(self, edges: slice, width: int) -> Tensor | None:
         """DGL's vectorised kernel, several times the faster, runs only if nothing is broadcast."""
@@ -138,15 +114,15 @@ class Adjacency:
             self._repeated_weights = repeated if is_whole else None
         return repeated
 
-    def _cut(self, rows_per_tile: int) -> list[tuple[int, slice, _Block]]:
+    def _cut(self, rows_per_tile: int, edges_per_tile: int) -> list[tuple[range, slice, Messenger]]:
         starts = self.starts.numpy()
         bounds = np.arange(0, self.num_targets, rows_per_tile)
         if self.weights is not None:
-            by_edges = np.searchsorted(starts, np.arange(0, starts[-1], rows_per_tile))
+            by_edges = np.searchsorted(starts, np.arange(0, starts[-1], edges_per_tile))
             bounds = np.union1d(bounds, by_edges)
         tiles = []
         for first, stop in pairwise(np.union1d(bounds, [self.num_targets]).tolist()):
             edges = slice(int(starts[first]), int(starts[stop]))
             tile_starts = self.starts[first : stop + 1] - edges.start
-            tiles.append((first, edges, self._block(tile_starts, self.sources[edges])))
+            tiles.append((range(first, stop), edges, self._block(tile_starts, self.sources[edges])))
         return tiles

@@ -1,6 +1,7 @@
 """From a DGL graph to its operator, computed once."""
 
 import weakref
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import dgl
@@ -50,6 +51,16 @@ def propagation_of(
         copy = None if edge_weight is None else edge_weight.clone()
     cache[graph] = _Cached(graph._graph, copy, propagation)
     return propagation
+
+
+def propagations_of(
+    graphs: Sequence[dgl.DGLGraph | Propagation], edge_weights: Sequence[Tensor | None]
+) -> list[Propagation]:
+    """Each layer's operator, looked up once for the layers that share a graph and weights."""
+    keys = [(id(graph), id(weight)) for graph, weight in zip(graphs, edge_weights, strict=True)]
+    distinct = dict(zip(keys, zip(graphs, edge_weights, strict=True), strict=True))
+    operators = {key: propagation_of(*pair) for key, pair in distinct.items()}
+    return [operators[key] for key in keys]
 
 
 def _equal(known: Tensor | None, given: Tensor | None) -> bool:

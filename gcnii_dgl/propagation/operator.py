@@ -1,6 +1,6 @@
 """Apply a normalised adjacency matrix, fused with the element-wise steps around it."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,49 +36,61 @@ class Propagation:
         dtype = feat.dtype
         if dtype.itemsize < 4:  # Sums in half precision stall after a few hundred terms.
             feat, add = feat.float(), None if add is None else add.float()
-        if self._learned or not covers(feat, add) or not feat.numel():
+        if not self.covers(feat, add):
             feat = masks.dropout(feat, dropout) * self.source_scale.to(feat.dtype).unsqueeze(1)
             target_scale = (scale * self.target_scale).to(feat.dtype).unsqueeze(1)
             out = self.adjacency.sum(feat) * target_scale
             return (out if add is None else out + add_scale * add).to(dtype)
-        self._pool = pool_for(self.num_targets, feat.shape[1])
+        return self.fused(feat.shape[1], dropout, scale).apply(feat, add, add_scale).to(dtype)
+
+    def covers(self, feat: Tensor, *others: Tensor | None) -> bool:
+        """Whether `fused` can serve these tensors."""
+        return not self._learned and self.num_targets > 0 and covers(feat, *others) and feat.numel() > 0
+
+    def fused(self, width: int, dropout: float, scale: float) -> "FusedMap":
+        """scale * P @ dropout(x) for the kernels, with a fresh mask."""
+        self._pool = pool_for(self.num_targets, width)
         sources, targets = self._scales
-        linear = _Map(Scaling.draw(dropout, sources), self.adjacency, Scaling(scale, targets))
-        return linear.apply(feat, add, add_scale).to(dtype)
+        before, after = Scaling.draw(dropout, sources), Scaling(float(scale), targets)
+        return FusedMap(before, self.adjacency, after)
 
     @cached_property
     def _scales(self) -> tuple[np.ndarray, np.ndarray]:
         return as_array(self.source_scale.float()), as_array(self.target_scale.float())
 
 
-class _Map(NamedTuple):
+class FusedMap(NamedTuple):
     """after(A @ before(x)). Its gradient is the same map, read from the other end."""
 
     before: Scaling
     adjacency: Adjacency
     after: Scaling
 
-    def transposed(self) -> "_Map":
-        return _Map(self.after, self.adjacency.transposed, self.before)
+    def transposed(self) -> "FusedMap":
+        return FusedMap(self.after, self.adjacency.transposed, self.before)
 
     def apply(self, feat: Tensor, add: Tensor | None = None, add_scale: float = 1.0) -> Tensor:
         if torch.is_grad_enabled():
             return _Propagate.apply(feat, add, add_scale, self)
-        out, addend = new_matrix(self.adjacency.num_targets, feat.shape[1]), as_array(add)
-        for first, sums in self.adjacency.sum_by_tiles(self.before.apply(feat).detach()):
-            self.after.write(out, sums.numpy(), first, addend, add_scale)
+        return self.finish(self.before.apply(feat).detach(), add, add_scale)
+
+    def finish(self, scaled: Tensor, add: Tensor | None = None, add_scale: float = 1.0) -> Tensor:
+        """The rest of the map, for features that have been through `before`."""
+        out, addend = new_matrix(self.adjacency.num_targets, scaled.shape[1]), as_array(add)
+        write = partial(self.after.write, out, addend=addend, addend_factor=add_scale)
+        self.adjacency.sum_by_tiles(scaled, write)
         return torch.from_numpy(out)
 
 
 class _Propagate(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, feat: Tensor, add: Tensor | None, add_scale: float, linear: _Map) -> Tensor:
+    def forward(ctx: Any, feat: Tensor, add: Tensor | None, add_scale: float, linear: FusedMap) -> Tensor:
         ctx.linear, ctx.add_scale = linear, add_scale
         return linear.apply(feat, add, add_scale)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         needs_feat, needs_add = ctx.needs_input_grad[:2]
-        grad_add = Scaling(ctx.add_scale).apply(grad) if needs_add else None
+        grad_add = Scaling(float(ctx.add_scale)).apply(grad) if needs_add else None
         grad_feat = ctx.linear.transposed().apply(grad) if needs_feat else None
         return grad_feat, grad_add, None, None

@@ -1,6 +1,8 @@
 """dropout(X) @ W for an X that is mostly zeros, such as a bag of words."""
 
 import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -149,14 +151,29 @@ def is_mostly_zeros(feat: Tensor) -> bool:
     return int(torch.count_nonzero(sample)) <= _MAX_DENSITY * sample.numel()
 
 
-def to_csr(feat: Tensor) -> Tensor:
-    """A matrix of any layout as a CSR tensor."""
+@contextmanager
+def _without_beta_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
-        if not covers(feat):
-            return feat.to_sparse_csr()
-        parts = map(torch.from_numpy, _compress(as_array(feat)))
-        return torch.sparse_csr_tensor(*parts, size=feat.shape)  # type: ignore[call-arg, misc]
+        yield
+
+
+def csr_tensor(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: Sequence[int]
+) -> Tensor:
+    indices = torch.from_numpy(starts).long(), torch.from_numpy(columns).long()
+    with _without_beta_warnings():
+        return torch.sparse_csr_tensor(*indices, torch.from_numpy(values), shape)
+
+
+def to_csr(feat: Tensor) -> Tensor:
+    """A matrix of any layout as a CSR tensor."""
+    if feat.layout is torch.sparse_csr:
+        return feat
+    if covers(feat):
+        return csr_tensor(*_compress(as_array(feat)), feat.shape)
+    with _without_beta_warnings():
+        return feat.to_sparse_csr()
 
 
 def _compress(dense: np.ndarray) -> _Rows:

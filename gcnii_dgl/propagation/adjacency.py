@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcnii_dgl.kernels.buffers import Pool, new_matrix, pool_for
 from gcnii_dgl.kernels.launch import compiled
 from gcnii_dgl.propagation.messages import Messenger
 
-# A tile's sums stay in the processor's cache until the next pass reads them.
+# A tile's sums stay in the processor's cache until the next pass reads them, and are small enough
+# for the allocator to reuse their memory.
 TILE_ELEMENTS = 1 << 21
 
 
@@ -45,9 +45,8 @@ class Adjacency:
     ) -> None:
         self.starts, self.sources, self.weights = starts, sources, weights
         self.num_sources, self.num_targets = num_sources, len(starts) - 1
-        self._tiles: dict[int, list[tuple[range, slice, Messenger]]] = {}
+        self._tiles: dict[int, list[tuple[int, slice, Messenger]]] = {}
         self._repeated_weights: Tensor | None = None
-        self._pool: Pool | None = None
 
     @classmethod
     def from_edges(
@@ -92,16 +91,13 @@ class Adjacency:
     def sum_by_tiles(self, feat: Tensor, consume: Callable[[np.ndarray, int], None]) -> None:
         """The same sums without gradients, a few targets at a time: `consume(sums, first_target)`.
 
-        Each tile overwrites the last.
+        A tile is freed before the next is made, so that both can use the same memory.
         """
         width = feat.shape[1]
-        rows_per_tile = min(max(1, TILE_ELEMENTS // width), self.num_targets)
         if width not in self._tiles:
-            self._tiles[width] = self._cut(rows_per_tile, max(1, TILE_ELEMENTS // width))
-        self._pool, room = pool_for(rows_per_tile, width), new_matrix(rows_per_tile, width)
-        for targets, edges, block in self._tiles[width]:
-            out = torch.from_numpy(room[: len(targets)])
-            consume(block.sum(feat, self._weights_by_column(edges, width), out).numpy(), targets.start)
+            self._tiles[width] = self._cut(max(1, TILE_ELEMENTS // width))
+        for first, edges, block in self._tiles[width]:
+            consume(block.sum(feat, self._weights_by_column(edges, width)).numpy(), first)
 
     def _weights_by_column(self, edges: slice, width: int) -> Tensor | None:
         """DGL's vectorised kernel, several times the faster, runs only if nothing is broadcast."""
@@ -114,15 +110,15 @@ class Adjacency:
             self._repeated_weights = repeated if is_whole else None
         return repeated
 
-    def _cut(self, rows_per_tile: int, edges_per_tile: int) -> list[tuple[range, slice, Messenger]]:
+    def _cut(self, rows_per_tile: int) -> list[tuple[int, slice, Messenger]]:
         starts = self.starts.numpy()
         bounds = np.arange(0, self.num_targets, rows_per_tile)
         if self.weights is not None:
-            by_edges = np.searchsorted(starts, np.arange(0, starts[-1], edges_per_tile))
+            by_edges = np.searchsorted(starts, np.arange(0, starts[-1], rows_per_tile))
             bounds = np.union1d(bounds, by_edges)
         tiles = []
         for first, stop in pairwise(np.union1d(bounds, [self.num_targets]).tolist()):
             edges = slice(int(starts[first]), int(starts[stop]))
             tile_starts = self.starts[first : stop + 1] - edges.start
-            tiles.append((range(first, stop), edges, self._block(tile_starts, self.sources[edges])))
+            tiles.append((first, edges, self._block(tile_starts, self.sources[edges])))
         return tiles

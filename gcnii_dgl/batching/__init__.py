@@ -1,0 +1,1 @@
+"""Ways to feed the training loop, and layer-wise inference."""

@@ -1,0 +1,42 @@
+"""What passes between a graph, a way of batching it, and the training loop."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import dgl
+from torch import Tensor, nn
+
+from gcnii_dgl.batching.features import Features
+
+
+@dataclass(frozen=True)
+class LabelledGraph:
+    graph: dgl.DGLGraph
+    features: Features
+    edge_weight: Tensor | None
+    label: Tensor
+    nodes: dict[str, Tensor]  # Of the splits that have any in this graph.
+
+
+class Batch(NamedTuple):
+    graph: Any  # A graph, or a block for each layer.
+    feat: Tensor
+    edge_weight: Any
+    rows: Tensor  # Of the model's output, one for each label.
+    label: Tensor
+
+
+Feed = Callable[[], Iterator[Batch]]
+"""One epoch's batches. All randomness comes from torch's generator."""
+
+
+def call(model: nn.Module, graph: Any, feat: Tensor, edge_weight: Any) -> Tensor:
+    """Someone else's model need not take edge weights unless the graph has them."""
+    return model(graph, feat) if edge_weight is None else model(graph, feat, edge_weight=edge_weight)
+
+
+def whole_graph(data: LabelledGraph) -> Feed:
+    nodes = data.nodes["train"]
+    batch = Batch(data.graph, data.features.whole, data.edge_weight, nodes, data.label[nodes])
+    return lambda: iter([batch])

@@ -1,0 +1,54 @@
+"""Options that are declared once, as dataclass fields, and serve Python and the command alike."""
+
+import difflib
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import field, fields
+from typing import Any, TypeVar
+
+from gcnii_dgl.errors import InputError, check_range
+
+Declared = TypeVar("Declared")
+
+
+def option(
+    help: str,
+    default: Any = None,
+    *,
+    group: str,
+    low: float | None = None,
+    high: float = math.inf,
+    choices: tuple[str, ...] = (),
+) -> Any:
+    metadata = {"help": help, "group": group, "low": low, "high": high, "choices": choices}
+    return field(default=default, metadata=metadata)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence with the nearest known name, or with the first few of them."""
+    known = list(known)
+    if close := difflib.get_close_matches(name, known, 1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from {', '.join(known[:30])}{', ...' if len(known) > 30 else ''}."
+
+
+def checked(declared: type[Declared], values: Mapping[str, Any]) -> Declared:
+    """Build the options, refusing unknown names and values outside their declared range."""
+    known = {each.name: each for each in fields(declared)}  # type: ignore[arg-type]
+    given = {}
+    for name, value in values.items():
+        if name not in known:
+            raise InputError(f"Unknown option {name!r}. {suggestion(name, known)}")
+        if value is None:
+            continue
+        rules, kind = known[name].metadata, known[name].type
+        if rules["low"] is not None:
+            whole = kind in (int, int | None)
+            check_range(name, value, rules["low"], rules["high"], whole=whole)
+            value = int(value) if whole else float(value)
+        if rules["choices"] and value not in rules["choices"]:
+            raise InputError(f"Unknown {name} {value!r}. {suggestion(str(value), rules['choices'])}")
+        if kind in (bool, bool | None) and not isinstance(value, bool):
+            raise InputError(f"{name} must be True or False, not {value!r}.")
+        given[name] = value
+    return declared(**given)

@@ -1,0 +1,1 @@
+"""The options, the one training loop, metrics and saved runs."""

@@ -1,0 +1,81 @@
+"""The one training loop. Where its batches come from and how it validates are given to it."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gcnii_dgl.batching.batch import Feed, call
+from gcnii_dgl.errors import DivergedError
+from gcnii_dgl.training.adam import Adam
+from gcnii_dgl.training.metrics import loss_of, score_of
+
+HISTORY = ("epoch", "train_loss", "val_loss", "val_accuracy", "seconds")
+
+
+@dataclass
+class Trainer:
+    """Trains until `finished`, one `advance` at a time, and keeps the best weights."""
+
+    model: nn.Module
+    optimizer: Adam
+    feed: Feed
+    validate: Callable[[nn.Module], tuple[Tensor, Tensor]]  # Logits and labels.
+    seed: int
+    epochs: int
+    patience: int
+    history: list[dict[str, float]] = field(default_factory=list)
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+    best_epoch: int = 0
+
+    @property
+    def epoch(self) -> int:
+        return len(self.history)
+
+    @property
+    def finished(self) -> bool:
+        return self.epoch >= self.epochs or self.epoch - self.best_epoch >= self.patience
+
+    def advance(self) -> None:
+        """Train for an epoch, and validate."""
+        start, epoch = time.perf_counter(), self.epoch + 1
+        train_loss = self._finite(self._train(epoch), "training", epoch)
+        with torch.no_grad():
+            logits, label = self.validate(self.model.eval())
+        val_loss = self._finite(loss_of(logits, label).item(), "validation", epoch)
+        row = epoch, train_loss, val_loss, score_of(logits, label), time.perf_counter() - start
+        self.history.append(dict(zip(HISTORY, row, strict=True)))
+        if not self.best_epoch or val_loss < self.history[self.best_epoch - 1]["val_loss"]:
+            weights = {key: value.clone() for key, value in self.model.state_dict().items()}
+            self.best_weights, self.best_epoch = weights, epoch
+
+    def restore_best(self) -> None:
+        self.model.load_state_dict(self.best_weights)
+        self.model.eval()
+
+    def _train(self, epoch: int) -> float:
+        # An epoch's randomness depends on its number alone, so a run can resume at any epoch.
+        seed = np.random.SeedSequence([self.seed, epoch]).generate_state(1)[0]
+        torch.default_generator.manual_seed(int(seed))
+        self.model.train()
+        total, count = 0.0, 0
+        for batch in self.feed():
+            logits = call(self.model, batch.graph, batch.feat, batch.edge_weight)
+            loss = loss_of(logits[batch.rows], batch.label)
+            loss.backward()
+            self.optimizer.step()
+            total, count = total + loss.item() * len(batch.rows), count + len(batch.rows)
+        return total / count
+
+    def _finite(self, loss: float, split: str, epoch: int) -> float:
+        if not math.isfinite(loss):
+            raise DivergedError(
+                f"The {split} loss became {'NaN' if math.isnan(loss) else 'infinite'} in epoch "
+                f"{epoch}. Lower the learning rate (lr is {self.optimizer.lr:g}), or scale the "
+                "features down."
+            )
+        return loss

@@ -50,7 +50,7 @@ class Contender:
     def set_up(self, name, case, graph):
         torch.manual_seed(0)
         feat, self.label, self.mask = (graph.ndata[key] for key in ("feat", "label", "train_mask"))
-        if feat.count_nonzero() < 0.2 * feat.numel():
+        if feat.is_sparse or feat.count_nonzero() < 0.2 * feat.numel():
             feat = feat.to_sparse_csr()
         weights = torch.rand(graph.num_edges()) + 0.5 if case.weighted else None
         if name in PEERS:

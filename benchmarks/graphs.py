@@ -1,7 +1,6 @@
 """The graphs that the benchmarks run on."""
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 
 from gcnii_dgl import load_graph
@@ -42,22 +41,23 @@ def with_data(graph, feat, label):
     return graph
 
 
-def gnn_benchmark(name):
-    arrays = np.load(data_folder() / "gnn_benchmark" / f"{name}.npz")
-    adjacency, feat = (
-        sp.csr_matrix(
-            tuple(arrays[f"{prefix}_{part}"] for part in ("data", "indices", "indptr")),
-            shape=arrays[f"{prefix}_shape"],
-        )
-        for prefix in ("adj", "attr")
-    )
-    graph = dgl.to_bidirected(dgl.from_scipy(adjacency))
-    return with_data(graph, feat.toarray(), arrays["labels"])
+def real_graphs():
+    """`load_graph`'s arguments for the real graphs under GCNII_DATA."""
+    folder = data_folder()
+    facebook = folder / "musae_facebook"
+    return {
+        "amazon_cs": {"data": folder / "gnn_benchmark/amazon_cs.npz"},
+        "coauthor_cs": {"data": folder / "gnn_benchmark/coauthor_cs.npz"},
+        "facebook": {
+            "edges": facebook / "facebook_edges.csv",
+            "nodes": facebook / "facebook_target.csv",
+            "features": facebook / "facebook.json",
+            "label": "page_type",
+        },
+    }
 
 
 def by_name(name):
     if name == "generated":
         return generated(169_000, 1_200_000)
-    if name in ("amazon_cs", "coauthor_cs"):
-        return gnn_benchmark(name)
-    return load_graph(name)
+    return load_graph(**real_graphs().get(name, {"data": name}))

@@ -28,7 +28,9 @@ class Peer(nn.Module):
         dropped = torch.sparse_csr_tensor(
             feat.crow_indices(), feat.col_indices(), self.drop(feat.values()), feat.shape
         )
-        return (torch.sparse.mm(dropped, self.input.weight.T.contiguous()) + self.input.bias).relu_()
+        return (
+            torch.sparse.mm(dropped, self.input.weight.T.contiguous()) + self.input.bias
+        ).relu_()
 
     def forward(self, graph, feat, edge_weight=None):
         hidden = initial = self.encode(feat)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from gcnii_dgl.errors import InputError, check_range
 
 Declared = TypeVar("Declared")
+_LIST_ITEMS: dict[Any, type] = {tuple[int, ...] | None: int, tuple[str, ...] | None: str}
 
 
 def option(
@@ -32,6 +33,18 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"Choose from {', '.join(known[:30])}{', ...' if len(known) > 30 else ''}."
 
 
+def _as_tuple(name: str, value: Any, item: type) -> tuple:
+    """A list, or text with commas as on the command line."""
+    values = value.split(",") if isinstance(value, str) else value
+    try:
+        return tuple(
+            item(str(each).strip())
+            for each in (values if isinstance(values, Iterable) else [values])
+        )
+    except ValueError:
+        raise InputError(f"{name} must be whole numbers, such as 10,10, not {value!r}.") from None
+
+
 def checked(declared: type[Declared], values: Mapping[str, Any]) -> Declared:
     """Build the options, refusing unknown names and values outside their declared range."""
     known = {each.name: each for each in fields(declared)}  # type: ignore[arg-type]
@@ -47,8 +60,12 @@ def checked(declared: type[Declared], values: Mapping[str, Any]) -> Declared:
             check_range(name, value, rules["low"], rules["high"], whole=whole)
             value = int(value) if whole else float(value)
         if rules["choices"] and value not in rules["choices"]:
-            raise InputError(f"Unknown {name} {value!r}. {suggestion(str(value), rules['choices'])}")
+            raise InputError(
+                f"Unknown {name} {value!r}. {suggestion(str(value), rules['choices'])}"
+            )
         if kind in (bool, bool | None) and not isinstance(value, bool):
             raise InputError(f"{name} must be True or False, not {value!r}.")
+        if (item := _LIST_ITEMS.get(kind)) is not None:
+            value = _as_tuple(name, value, item)
         given[name] = value
     return declared(**given)

@@ -1,10 +1,11 @@
 """What passes between a graph, a way of batching it, and the training loop."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import dgl
+import torch
 from torch import Tensor, nn
 
 from gcnii_dgl.batching.features import Features
@@ -33,7 +34,16 @@ Feed = Callable[[], Iterator[Batch]]
 
 def call(model: nn.Module, graph: Any, feat: Tensor, edge_weight: Any) -> Tensor:
     """Someone else's model need not take edge weights unless the graph has them."""
-    return model(graph, feat) if edge_weight is None else model(graph, feat, edge_weight=edge_weight)
+    return (
+        model(graph, feat) if edge_weight is None else model(graph, feat, edge_weight=edge_weight)
+    )
+
+
+def in_random_order(feeds: Sequence[Feed]) -> Feed:
+    """One graph after another."""
+    if len(feeds) == 1:
+        return feeds[0]
+    return lambda: (batch for index in torch.randperm(len(feeds)) for batch in feeds[index]())
 
 
 def whole_graph(data: LabelledGraph) -> Feed:

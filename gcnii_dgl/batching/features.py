@@ -33,6 +33,8 @@ class Features:
 
     def rows(self, nodes: Tensor | slice) -> Tensor:
         if not self.is_sparse:
-            return self.whole[nodes] if isinstance(nodes, slice) else self.whole.index_select(0, nodes)
+            return (
+                self.whole[nodes] if isinstance(nodes, slice) else self.whole.index_select(0, nodes)
+            )
         chosen = self._by_row[nodes if isinstance(nodes, slice) else nodes.numpy()]
         return csr_tensor(chosen.indptr, chosen.indices, chosen.data, chosen.shape)

@@ -1,48 +1,133 @@
 """The last step of every reader: arrays in, a DGLGraph in the package's layout out."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import dgl
 import numpy as np
-import scipy.sparse as sp
 import torch
 
-SPLITS = ("train", "val", "test")
+from gcnii_dgl.data.features import features_for
+from gcnii_dgl.data.options import DataOptions
+from gcnii_dgl.data.origin import Encoding, Origin
+from gcnii_dgl.data.splits import Masks, choose_split
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.propagation.edges import checked_weights
 
 
-@dataclass(frozen=True)
-class Origin:
-    """What a graph's tensors do not say about it."""
+@dataclass
+class Parts:
+    """What a reader found. Nodes are numbered from 0, and unknown labels are negative."""
 
-    name: str | None = None
-
-
-def origin_of(graph: dgl.DGLGraph) -> Origin:
-    return getattr(graph, "gcnii_origin", Origin())
-
-
-def undirected(sources: np.ndarray, targets: np.ndarray, count: int) -> sp.coo_matrix:
-    """Each distinct pair once in each direction."""
-    edges = sp.csr_matrix((np.ones(len(sources), bool), (sources, targets)), (count, count))
-    return (edges + edges.T).tocoo()
+    where: str  # For messages.
+    count: int
+    sources: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray | None = None
+    feat: Any = None  # A matrix, or a table's columns.
+    label: np.ndarray | None = None
+    masks: Masks = field(default_factory=dict)
+    origin: Origin = field(default_factory=Origin)
 
 
-def assemble(
-    edges: sp.coo_matrix,
-    feat: np.ndarray,
-    label: np.ndarray,
-    splits: Mapping[str, np.ndarray],
-    origin: Origin,
-) -> dgl.DGLGraph:
-    """`splits` holds the node numbers of each of SPLITS."""
-    ends = torch.from_numpy(edges.row).long(), torch.from_numpy(edges.col).long()
-    graph = dgl.graph(ends, num_nodes=edges.shape[0])
-    graph.ndata["feat"] = torch.as_tensor(feat, dtype=torch.float32)
-    graph.ndata["label"] = torch.as_tensor(label, dtype=torch.int64)
-    for name, nodes in splits.items():
-        mask = np.zeros(edges.shape[0], bool)
-        mask[nodes] = True
+def assemble(parts: Parts, options: DataOptions, encoding: Encoding | None) -> dgl.DGLGraph:
+    """With an `encoding`, the features are made as they were for a trained model."""
+    graph = _structure(parts, bool(options.directed))
+    source = features_for(parts.feat, options.features, parts.count, parts.origin.ids, parts.where)
+    encoding = encoding or source.fit()
+    graph.ndata["feat"] = feat = source.encode(encoding)
+
+    label = np.full(parts.count, -1) if parts.label is None else parts.label
+    for name, values in {
+        "labels": label,
+        **{f"{k} mask": v for k, v in parts.masks.items()},
+    }.items():
+        if len(values) != parts.count:
+            raise InputError(
+                f"{parts.where} has {parts.count} nodes, but {len(values)} {name} rows."
+            )
+    masks, classes = choose_split(parts.masks, label, options, parts.where), parts.origin.classes
+    if classes:
+        label, classes = _test_only_classes_last(label, classes, masks["train"] | masks["val"])
+    graph.ndata["label"] = torch.from_numpy(label).to(
+        torch.int64 if label.ndim == 1 else torch.float32
+    )
+    for name, mask in masks.items():
         graph.ndata[f"{name}_mask"] = torch.from_numpy(mask)
-    graph.gcnii_origin = origin
+    graph.gcnii_origin = replace(
+        parts.origin,
+        where=parts.where,
+        classes=classes,
+        encoding=encoding,
+        source=source,
+        feat=feat,
+        reading=parts.origin.reading | {"directed": bool(options.directed)},
+        own_split=bool(parts.masks) and not options.labels_per_class,
+        notes=parts.origin.notes | source.describe(encoding),
+    )
     return graph
+
+
+def _structure(parts: Parts, directed: bool) -> dgl.DGLGraph:
+    if not parts.count:
+        raise InputError(f"{parts.where} has no nodes.")
+    sources, targets, weights = parts.sources, parts.targets, parts.weights
+    for ends in sources, targets:
+        if ends.dtype.kind not in "iu":
+            raise InputError(f"{parts.where}: edges must hold node numbers, not {ends.dtype}.")
+        if len(ends) and not 0 <= ends.min() <= ends.max() < parts.count:
+            edge = np.flatnonzero((ends < 0) | (ends >= parts.count))[0]
+            raise InputError(
+                f"{parts.where}: edge {edge} names the unknown node {ends[edge]}. Nodes are "
+                f"numbered from 0 to {parts.count - 1}."
+            )
+    if weights is not None:
+        weights = np.array(weights, np.float32)
+        try:
+            checked_weights(torch.from_numpy(weights), len(sources))
+        except InputError as error:
+            raise InputError(f"{parts.where}: {error}") from None
+        weights = weights.ravel()
+    if not directed:
+        sources, targets, weights = _undirected(sources, targets, weights)
+    ends = tuple(torch.from_numpy(np.require(e, np.int64, "CW")) for e in (sources, targets))
+    graph = dgl.graph(ends, num_nodes=parts.count)
+    if weights is not None:
+        graph.edata["weight"] = torch.from_numpy(weights)
+    return graph
+
+
+def _undirected(
+    sources: np.ndarray, targets: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Each distinct pair once in each direction, with the largest of its weights.
+
+    The largest, because listing an edge twice or in both directions must not change it.
+    """
+    pairs = np.minimum(sources, targets).astype(np.int64) << 32
+    pairs |= np.maximum(sources, targets).astype(np.int64, copy=False)
+    if weights is None:
+        pairs.sort()
+    else:
+        order = pairs.argsort()
+        pairs, weights = pairs[order], weights[order]
+    is_first = np.ones(len(pairs), bool)
+    is_first[1:] = pairs[1:] != pairs[:-1]
+    pairs = pairs[is_first]
+    low, high = pairs >> 32, pairs & 0xFFFFFFFF
+    mirrored = low != high
+    if weights is not None and len(weights):
+        weights = np.maximum.reduceat(weights, np.flatnonzero(is_first))
+        weights = np.concatenate([weights, weights[mirrored]])
+    return np.concatenate([low, high[mirrored]]), np.concatenate([high, low[mirrored]]), weights
+
+
+def _test_only_classes_last(
+    label: np.ndarray, classes: list[str], seen: np.ndarray
+) -> tuple[np.ndarray, list[str]]:
+    """So that the test nodes' labels change neither the model's size nor its class numbers."""
+    if label.ndim == 2:
+        order = np.argsort(~(label[seen] > 0).any(0), kind="stable")
+        return np.ascontiguousarray(label[:, order]), [classes[index] for index in order]
+    order = np.argsort(np.bincount(label[seen], minlength=len(classes)) == 0, kind="stable")
+    return np.append(order.argsort(), -1)[label], [classes[index] for index in order]

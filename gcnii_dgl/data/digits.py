@@ -1,17 +1,17 @@
 """The built-in graph: scikit-learn's handwritten digits, joined to their nearest neighbours."""
 
-import dgl
 import numpy as np
 from sklearn.datasets import load_digits
 
-from gcnii_dgl.data.assemble import Origin, assemble, undirected
+from gcnii_dgl.data.assemble import Parts
+from gcnii_dgl.data.origin import SPLITS, Origin
 
 _NEIGHBOURS = 10
 _LABELS_PER_CLASS = 5
 _VALIDATION_NODES = 500
 
 
-def load() -> dgl.DGLGraph:
+def load() -> Parts:
     pixels, label = load_digits(return_X_y=True)
     count = len(label)
     # Pixels are small integers, so distances are exact and ties break alike on every machine.
@@ -20,10 +20,13 @@ def load() -> dgl.DGLGraph:
     np.fill_diagonal(distances, np.inf)
     ranks = distances * count + np.arange(count)
     nearest = ranks.argpartition(_NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
-    edges = undirected(np.arange(count).repeat(_NEIGHBOURS), nearest.ravel(), count)
+    edges = np.arange(count).repeat(_NEIGHBOURS), nearest.ravel()
 
     order = np.random.RandomState(0).permutation(count)  # The stream that NumPy never changes.
     train = np.concatenate([order[label[order] == k][:_LABELS_PER_CLASS] for k in range(10)])
     val, test = np.split(order[~np.isin(order, train)], [_VALIDATION_NODES])
-    splits = {"train": train, "val": val, "test": test}
-    return assemble(edges, pixels / pixels.max(), label, splits, Origin("digits"))
+    masks = {
+        s: np.isin(np.arange(count), n) for s, n in zip(SPLITS, (train, val, test), strict=True)
+    }
+    feat = pixels / pixels.max()
+    return Parts("digits", count, *edges, None, feat, label, masks, Origin("digits"))

@@ -1,18 +1,103 @@
 """`load_graph`: choose the reader."""
 
-import dgl
+from pathlib import Path
+from typing import Any
 
-from gcnii_dgl.data import planetoid
+import dgl
+import scipy.sparse as sp
+
+from gcnii_dgl.data import archives, objects, planetoid
+from gcnii_dgl.data.assemble import Parts, assemble
+from gcnii_dgl.data.files import is_path
+from gcnii_dgl.data.options import DataOptions
+from gcnii_dgl.data.origin import schema_of
+from gcnii_dgl.declare import checked, suggestion
 from gcnii_dgl.errors import InputError
 
+NAMES = ("digits", *planetoid.NAMES)
+_TABLE_OPTIONS = ("nodes", "id", "source", "target", "split_column", "feature_columns")
+_TABLE_OPTIONS += ("ignore_columns", "categorical", "edge_header", "node_header")
 
-def load_graph(data: str = "digits") -> dgl.DGLGraph:
-    """A named data set, with ndata feat, label, train_mask, val_mask and test_mask."""
-    name = str(data).lower()
-    if name in planetoid.NAMES:
-        return planetoid.load(name)
+
+def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGLGraph:
+    """A DGLGraph with ndata feat, label, train_mask, val_mask and test_mask.
+
+    Args:
+        data: A data set's name; the path of a .npz or .bin file or of a CSVDataset folder; or a
+            DGL, SciPy or NetworkX graph. Leave it out to give `edges` and `nodes`, or for the
+            built-in graph.
+        like: A trained model. The data is then read as its training data was, and needs no labels.
+        options: Those of `DataOptions`, as on the command line.
+
+    Example:
+        >>> import pandas as pd
+        >>> edges = pd.DataFrame({"source": ["ann", "bob"], "target": ["bob", "cy"]})
+        >>> nodes = pd.DataFrame({"id": ["ann", "bob", "cy"], "age": [30, 41, 28], "label": ["a", "b", ""]})
+        >>> graph = load_graph(edges=edges, nodes=nodes)
+        >>> graph.num_edges(), graph.ndata["label"].tolist()
+        (4, [0, 1, -1])
+    """
+    schema, given = schema_of(like), checked(DataOptions, options)
+    if data is not None and given.edges is not None:
+        raise InputError("Give DATA or --edges, not both.")
+    remembered = schema.reading
+    if given.edges is None and not (is_path(data) and Path(data).is_dir()):
+        remembered = {k: v for k, v in remembered.items() if k not in _TABLE_OPTIONS}
+    explicit = {name: value for name, value in options.items() if value is not None}
+    chosen = checked(DataOptions, remembered | explicit)
+    found = _read(data, chosen)
+    if isinstance(found, DataOptions):
+        from gcnii_dgl.data.tables import read_tables
+
+        parts = read_tables(found, optional=set(remembered) - set(explicit))
+    elif unused := [name for name in _TABLE_OPTIONS if getattr(given, name) is not None]:
+        raise InputError(f"--{unused[0].replace('_', '-')} applies to tables. Give --edges too.")
+    else:
+        parts = found
+    return assemble(parts, chosen, schema.encoding)
+
+
+def _read(data: Any, options: DataOptions) -> Parts | DataOptions:
+    """The graph's parts, or the options with which to read it as two tables."""
+    if options.edges is not None:
+        return options
+    if data is None or (isinstance(data, str) and data.lower() in NAMES):
+        if data is None and options.features is not None:
+            raise InputError("--features needs a graph. Give DATA or --edges too.")
+        return _named((data or "digits").lower())
+    if is_path(data):
+        return _from_path(Path(data), options)
+    if sp.issparse(data):
+        parts = objects.from_scipy(data)
+        return parts if options.nodes is None else objects.with_edge_table(parts, options)
+    if (
+        hasattr(data, "adjacency")
+        and hasattr(data, "is_multigraph")
+        and not isinstance(data, dgl.DGLGraph)
+    ):
+        return objects.networkx_options(data, options)
+    if isinstance(data, dgl.DGLGraph | dgl.data.DGLDataset | list | tuple):
+        return objects.from_dgl(data, options)
+    raise InputError(
+        f"Cannot read a graph from a {type(data).__name__}. For tables, use edges= and nodes=."
+    )
+
+
+def _named(name: str) -> Parts:
     if name == "digits":
         from gcnii_dgl.data import digits
 
         return digits.load()
-    raise InputError(f"Unknown data set {data!r}. Choose digits, {', '.join(planetoid.NAMES)}.")
+    return planetoid.load(name)
+
+
+def _from_path(path: Path, options: DataOptions) -> Parts | DataOptions:
+    if not path.exists():
+        raise InputError(f"{path} is neither a file nor a data set. {suggestion(str(path), NAMES)}")
+    if path.is_dir():
+        return archives.csv_dataset_options(path, options)
+    if path.suffix.lower() == ".npz":
+        return archives.read_npz(path)
+    if path.suffix.lower() in (".bin", ".dgl"):
+        return archives.read_bin(path, options)
+    raise InputError(f"{path} is not a .npz or .bin graph. Give tables with --edges and --nodes.")

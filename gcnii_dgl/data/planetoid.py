@@ -5,12 +5,12 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-import dgl
 import numpy as np
 import scipy.sparse as sp
 
-from gcnii_dgl.data.assemble import Origin, assemble, undirected
+from gcnii_dgl.data.assemble import Parts
 from gcnii_dgl.data.download import fetch
+from gcnii_dgl.data.origin import Origin
 
 NAMES = ("cora", "citeseer", "pubmed")
 URL = (
@@ -42,21 +42,22 @@ def unpickle(path: Path) -> Any:
         return _Unpickler(file, encoding="latin1").load()
 
 
-def load(name: str) -> dgl.DGLGraph:
+def load(name: str) -> Parts:
     """The graph with row-normalised features, as the papers train on it."""
     *pickles, index = fetch("planetoid", [f"ind.{name}.{part}" for part in _PARTS], URL)
     train_y, other_x, other_y, test_x, test_y, neighbours = map(unpickle, pickles)
     test = np.loadtxt(index, dtype=np.int64)
     count, rows = len(neighbours), np.concatenate([np.arange(len(other_y)), test])
 
-    # Fifteen Citeseer nodes have no row. They keep zero features and are in no split.
-    feat, label = np.zeros((count, other_x.shape[1]), np.float32), np.zeros(count, np.int64)
+    # Fifteen Citeseer nodes have no row. They keep zero features, and have no label.
+    feat, label = np.zeros((count, other_x.shape[1]), np.float32), np.full(count, -1)
     feat[rows] = sp.vstack([other_x, test_x]).toarray()
     label[rows] = np.vstack([other_y, test_y]).argmax(1)
     sums = feat.sum(1, keepdims=True)
     feat /= np.where(sums > 0, sums, 1)
 
     sources = np.repeat(list(neighbours), [len(nodes) for nodes in neighbours.values()])
-    edges = undirected(sources, np.concatenate(list(neighbours.values())), count)
-    train, val = np.split(np.arange(len(train_y) + _VALIDATION_NODES), [len(train_y)])
-    return assemble(edges, feat, label, {"train": train, "val": val, "test": test}, Origin(name))
+    targets = np.concatenate(list(neighbours.values()))
+    part = np.digitize(np.arange(count), [len(train_y), len(train_y) + _VALIDATION_NODES])
+    masks = {"train": part == 0, "val": part == 1, "test": np.isin(np.arange(count), test)}
+    return Parts(name, count, sources, targets, None, feat, label, masks, Origin(name))

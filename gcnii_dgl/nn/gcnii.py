@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from gcnii_dgl.errors import InputError, check_range
+from gcnii_dgl.kernels.launch import covers
 from gcnii_dgl.nn import gcnii_fused
 from gcnii_dgl.nn.base import LayeredModel, check_source_rows
-from gcnii_dgl.nn.linear import DropoutLinear
 from gcnii_dgl.nn.gcnii_fused import LayerSpec
-from gcnii_dgl.kernels.launch import covers
+from gcnii_dgl.nn.linear import DropoutLinear
 from gcnii_dgl.propagation import Propagation, propagation_of, propagations_of
 
 _RELUS = (torch.relu, nn.functional.relu)
@@ -50,6 +50,7 @@ class GCNIIConv(nn.Module):
         initial_residual: False sets alpha to 0.
         identity_mapping: False sets beta to 1.
         residual: Add H to H' before the activation, as the authors do on PPI.
+        bias: Add a bias to H', as DGL's layer does. The paper has none.
         dropout: The rate of dropout on H, in training.
         activation: Applied to H'. `torch.relu` is fused into the product.
 
@@ -61,6 +62,7 @@ class GCNIIConv(nn.Module):
     """
 
     weight_0: nn.Parameter | None
+    bias: nn.Parameter | None
 
     def __init__(
         self,
@@ -74,6 +76,7 @@ class GCNIIConv(nn.Module):
         initial_residual: bool = True,
         identity_mapping: bool = True,
         residual: bool = False,
+        bias: bool = False,
         dropout: float = 0.0,
         activation: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
@@ -93,21 +96,30 @@ class GCNIIConv(nn.Module):
         self.weight = nn.Parameter(torch.empty(in_feats, in_feats))
         weight_0 = nn.Parameter(torch.empty(in_feats, in_feats)) if variant else None
         self.register_parameter("weight_0", weight_0)
+        self.register_parameter("bias", nn.Parameter(torch.empty(in_feats)) if bias else None)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         bound = self.in_feats**-0.5
-        for weight in self.parameters(recurse=False):
-            nn.init.uniform_(weight, -bound, bound)
+        for weight in self.weight, self.weight_0:
+            if weight is not None:
+                nn.init.uniform_(weight, -bound, bound)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
 
     def forward(
         self,
         graph: dgl.DGLGraph,
-        feat: Tensor,
+        feat: Tensor | tuple[Tensor, Tensor],
         feat_0: Tensor,
         edge_weight: Tensor | None = None,
     ) -> Tensor:
-        """H' from H (`feat`) and H0 (`feat_0`), each of shape (nodes, in_feats)."""
+        """H' from H (`feat`) and H0 (`feat_0`), each of shape (nodes, in_feats).
+
+        On a block, H has a row for each source node, and H0 and H' one for each destination node.
+        """
+        if isinstance(feat, tuple):  # DGL's (source, destination) pair. The first holds both.
+            feat = feat[0]
         propagate = propagation_of(graph, edge_weight)
         check_source_rows(feat, propagate, self.in_feats)
         feat, feat_0 = feat.to_dense(), _target_rows(feat_0.to_dense(), feat, propagate.num_targets)
@@ -119,13 +131,15 @@ class GCNIIConv(nn.Module):
             out = gcnii_fused.run([spec], feat, feat_0, [self.weight, self.weight_0], _equation)
             if spec.relu:
                 return out
+        if self.bias is not None:
+            out = out + self.bias
         if self.residual:
-            out = out + feat[: len(out)]
+            out = out + feat[propagate.targets]
         return out if self.activation is None else self.activation(out)
 
     @property
     def _ends_in_relu(self) -> bool:
-        return self.activation in _RELUS and not self.residual
+        return self.activation in _RELUS and not self.residual and self.bias is None
 
     def _spec(self, propagate: Propagation, relu: bool) -> LayerSpec:
         rate = self.dropout if self.training else 0.0
@@ -163,6 +177,8 @@ class GCNII(LayeredModel):
     """`num_layers` GCNII layers with ReLU and dropout, between two linear layers.
 
     The arguments are those of `GCNIIConv`; `dropout` applies to the input of every layer.
+    With `recompute`, training keeps the activations of about 2 * sqrt(num_layers) layers at a
+    time, and computes the others again in the backward pass.
 
     Example:
         >>> model = GCNII(in_feats=10, hidden_feats=16, out_feats=3, num_layers=8)
@@ -186,11 +202,23 @@ class GCNII(LayeredModel):
         initial_residual: bool = True,
         identity_mapping: bool = True,
         residual: bool = False,
+        recompute: bool = False,
     ) -> None:
-        super().__init__()
-        check_range("hidden_feats", hidden_feats, 1, whole=True)
-        check_range("num_layers", num_layers, 1, whole=True)
-        self.num_layers = num_layers
+        super().__init__(num_layers, hidden_feats, recompute)
+        self.settings = {
+            "in_feats": in_feats,
+            "hidden_feats": hidden_feats,
+            "out_feats": out_feats,
+            "num_layers": num_layers,
+            "alpha": alpha,
+            "lambda_": lambda_,
+            "dropout": dropout,
+            "variant": variant,
+            "beta_schedule": beta_schedule,
+            "initial_residual": initial_residual,
+            "identity_mapping": identity_mapping,
+            "residual": residual,
+        }
         self.input = DropoutLinear(in_feats, hidden_feats, dropout)
         self.layers = nn.ModuleList(
             GCNIIConv(
@@ -214,7 +242,12 @@ class GCNII(LayeredModel):
         return self.input(feat).relu()
 
     def step(
-        self, index: int, graph: dgl.DGLGraph, hidden: Tensor, initial: Tensor, weight: Tensor | None
+        self,
+        index: int,
+        graph: dgl.DGLGraph,
+        hidden: Tensor,
+        initial: Tensor,
+        weight: Tensor | None,
     ) -> Tensor:
         return self.layers[index](graph, hidden, initial, weight)
 
@@ -231,9 +264,13 @@ class GCNII(LayeredModel):
         if all(_is_unwatched(layer) and layer._ends_in_relu for layer in layers):
             operators = propagations_of(graphs, weights)
             matrices = [matrix for layer in layers for matrix in (layer.weight, layer.weight_0)]
-            if all(gcnii_fused.covers(each, hidden) for each in set(operators)) and covers(initial, *matrices):
+            if all(gcnii_fused.covers(each, hidden) for each in set(operators)) and covers(
+                initial, *matrices
+            ):
                 check_source_rows(hidden, operators[0], layers[0].in_feats)
-                specs = [layer._spec(each, True) for layer, each in zip(layers, operators, strict=True)]
+                specs = [
+                    layer._spec(each, True) for layer, each in zip(layers, operators, strict=True)
+                ]
                 return gcnii_fused.run(specs, hidden, initial, matrices, _equation)
         return super().steps(first, graphs, hidden, initial, weights)
 

@@ -137,9 +137,7 @@ class _Chain:
 
 class _Layers(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, layers: Sequence[LayerSpec], equation: Equation, *inputs: Any
-    ) -> Tensor:
+    def forward(ctx: Any, layers: Sequence[LayerSpec], equation: Equation, *inputs: Any) -> Tensor:
         feat, feat_0, *matrices = inputs
         ctx.random_state, ctx.equation = torch.get_rng_state(), equation
         ctx.chain = _Chain(layers, feat.shape[1])

@@ -18,6 +18,7 @@ from gcnii_dgl.propagation.edges import (
     lacks_loop,
 )
 from gcnii_dgl.propagation.operator import Propagation
+from gcnii_dgl.propagation.sampled import is_sample, sampled_propagation
 
 
 class _Cached(NamedTuple):
@@ -72,8 +73,13 @@ def _equal(known: Tensor | None, given: Tensor | None) -> bool:
 def _normalise(graph: dgl.DGLGraph, edge_weight: Tensor | None) -> Propagation:
     sources, targets = checked_edges(graph)
     weights = checked_weights(edge_weight, len(sources))
+    if is_sample(graph, sources, targets):
+        return sampled_propagation(graph, sources, targets, weights, edge_weight)
     if graph.is_block:
-        raise InputError("Blocks need whole-graph degrees, which this one lacks.")
+        raise InputError(
+            "This block does not carry the whole graph's degrees. Sample it from "
+            "`graph = gcnii_dgl.prepare(graph)`, and call prepare again after editing the graph."
+        )
     count = graph.num_nodes()
     looped = lacks_loop(sources, targets, count).nonzero().flatten().to(sources.dtype)
     sources, targets = torch.cat([sources, looped]), torch.cat([targets, looped])

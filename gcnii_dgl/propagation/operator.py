@@ -15,10 +15,20 @@ from gcnii_dgl.propagation.adjacency import Adjacency
 
 
 class Propagation:
-    """The matrix diag(target_scale) A diag(source_scale)."""
+    """The matrix diag(target_scale) A diag(source_scale).
 
-    def __init__(self, adjacency: Adjacency, source_scale: Tensor, target_scale: Tensor) -> None:
+    Its targets are consecutive source nodes, from `first_target` on.
+    """
+
+    def __init__(
+        self,
+        adjacency: Adjacency,
+        source_scale: Tensor | None,
+        target_scale: Tensor,
+        first_target: int = 0,
+    ) -> None:
         self.adjacency, self.source_scale, self.target_scale = adjacency, source_scale, target_scale
+        self.targets = slice(first_target, first_target + adjacency.num_targets)
         self.num_sources, self.num_targets = adjacency.num_sources, adjacency.num_targets
         self._learned = adjacency.weights is not None and adjacency.weights.requires_grad
         self._pool: Pool | None = None
@@ -37,7 +47,9 @@ class Propagation:
         if dtype.itemsize < 4:  # Sums in half precision stall after a few hundred terms.
             feat, add = feat.float(), None if add is None else add.float()
         if not self.covers(feat, add):
-            feat = masks.dropout(feat, dropout) * self.source_scale.to(feat.dtype).unsqueeze(1)
+            feat = masks.dropout(feat, dropout)
+            if self.source_scale is not None:
+                feat = feat * self.source_scale.to(feat.dtype).unsqueeze(1)
             target_scale = (scale * self.target_scale).to(feat.dtype).unsqueeze(1)
             out = self.adjacency.sum(feat) * target_scale
             return (out if add is None else out + add_scale * add).to(dtype)
@@ -45,7 +57,12 @@ class Propagation:
 
     def covers(self, feat: Tensor, *others: Tensor | None) -> bool:
         """Whether `fused` can serve these tensors."""
-        return not self._learned and self.num_targets > 0 and covers(feat, *others) and feat.numel() > 0
+        return (
+            not self._learned
+            and self.num_targets > 0
+            and covers(feat, *others)
+            and feat.numel() > 0
+        )
 
     def fused(self, width: int, dropout: float, scale: float) -> "FusedMap":
         """scale * P @ dropout(x) for the kernels, with a fresh mask."""
@@ -56,7 +73,25 @@ class Propagation:
 
     @cached_property
     def _scales(self) -> tuple[np.ndarray, np.ndarray]:
-        return as_array(self.source_scale.float()), as_array(self.target_scale.float())
+        sources = (
+            Scaling().rows if self.source_scale is None else as_array(self.source_scale.float())
+        )
+        return sources, as_array(self.target_scale.float())
+
+    def rows(self, targets: slice) -> "Propagation":
+        """These rows of a whole graph's operator.
+
+        The source scale moves into the weights, so that the cost depends on these rows alone.
+        """
+        whole = self.adjacency
+        starts = whole.starts[targets.start : targets.stop + 1]
+        edges = slice(int(starts[0]), int(starts[-1]))
+        assert self.source_scale is not None
+        weights = self.source_scale.index_select(0, whole.sources[edges])
+        if whole.weights is not None:
+            weights *= whole.weights[edges]
+        part = Adjacency(starts - edges.start, whole.sources[edges], weights, whole.num_sources)
+        return Propagation(part, None, self.target_scale[targets], targets.start)
 
 
 class FusedMap(NamedTuple):
@@ -84,7 +119,9 @@ class FusedMap(NamedTuple):
 
 class _Propagate(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, feat: Tensor, add: Tensor | None, add_scale: float, linear: FusedMap) -> Tensor:
+    def forward(
+        ctx: Any, feat: Tensor, add: Tensor | None, add_scale: float, linear: FusedMap
+    ) -> Tensor:
         ctx.linear, ctx.add_scale = linear, add_scale
         return linear.apply(feat, add, add_scale)
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,9 @@ from gcnii_dgl.training.adam import Adam
 from gcnii_dgl.training.metrics import loss_of, score_of
 
 HISTORY = ("epoch", "train_loss", "val_loss", "val_accuracy", "seconds")
+# Training on a node costs about three times as much as inferring it. Counting nodes rather than
+# seconds keeps validation under half of the work without making a run depend on the clock.
+_STEP_COST = 3
 
 
 @dataclass
@@ -28,7 +32,8 @@ class Trainer:
     seed: int
     epochs: int
     patience: int
-    history: list[dict[str, float]] = field(default_factory=list)
+    validation_work: int  # The nodes that a validation pass covers.
+    history: list[dict[str, Any]] = field(default_factory=list)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     best_epoch: int = 0
 
@@ -41,15 +46,22 @@ class Trainer:
         return self.epoch >= self.epochs or self.epoch - self.best_epoch >= self.patience
 
     def advance(self) -> None:
-        """Train for an epoch, and validate."""
-        start, epoch = time.perf_counter(), self.epoch + 1
-        train_loss = self._finite(self._train(epoch), "training", epoch)
+        """Train until it is worth validating, which is mostly one epoch, and validate."""
+        rows: list[dict[str, Any]] = []
+        work = 0
+        while work < self.validation_work and (not rows or rows[-1]["epoch"] < self.epochs):
+            start, epoch = time.perf_counter(), self.epoch + len(rows) + 1
+            train_loss, nodes = self._train(epoch)
+            work += _STEP_COST * nodes
+            values = epoch, train_loss, None, None, time.perf_counter() - start
+            rows.append(dict(zip(HISTORY, values, strict=True)))
         with torch.no_grad():
             logits, label = self.validate(self.model.eval())
-        val_loss = self._finite(loss_of(logits, label).item(), "validation", epoch)
-        row = epoch, train_loss, val_loss, score_of(logits, label), time.perf_counter() - start
-        self.history.append(dict(zip(HISTORY, row, strict=True)))
-        if not self.best_epoch or val_loss < self.history[self.best_epoch - 1]["val_loss"]:
+        loss = self._finite(loss_of(logits, label).item(), "validation", epoch)
+        rows[-1].update(val_loss=loss, val_accuracy=score_of(logits, label))
+        rows[-1]["seconds"] = time.perf_counter() - start
+        self.history += rows
+        if not self.best_epoch or loss < self.history[self.best_epoch - 1]["val_loss"]:
             weights = {key: value.clone() for key, value in self.model.state_dict().items()}
             self.best_weights, self.best_epoch = weights, epoch
 
@@ -57,19 +69,21 @@ class Trainer:
         self.model.load_state_dict(self.best_weights)
         self.model.eval()
 
-    def _train(self, epoch: int) -> float:
+    def _train(self, epoch: int) -> tuple[float, int]:
+        """The mean loss, and how many nodes went in."""
         # An epoch's randomness depends on its number alone, so a run can resume at any epoch.
         seed = np.random.SeedSequence([self.seed, epoch]).generate_state(1)[0]
         torch.default_generator.manual_seed(int(seed))
         self.model.train()
-        total, count = 0.0, 0
+        total, count, nodes = 0.0, 0, 0
         for batch in self.feed():
             logits = call(self.model, batch.graph, batch.feat, batch.edge_weight)
             loss = loss_of(logits[batch.rows], batch.label)
             loss.backward()
             self.optimizer.step()
-            total, count = total + loss.item() * len(batch.rows), count + len(batch.rows)
-        return total / count
+            total += self._finite(loss.item(), "training", epoch) * len(batch.rows)
+            count, nodes = count + len(batch.rows), nodes + len(batch.feat)
+        return total / count, nodes
 
     def _finite(self, loss: float, split: str, epoch: int) -> float:
         if not math.isfinite(loss):

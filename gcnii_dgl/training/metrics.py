@@ -8,7 +8,9 @@ from torch.nn import functional
 def loss_of(logits: Tensor, label: Tensor) -> Tensor:
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     if label.ndim == 2:
-        return functional.binary_cross_entropy_with_logits(logits, label[:, : logits.shape[1]].to(logits.dtype))
+        return functional.binary_cross_entropy_with_logits(
+            logits, label[:, : logits.shape[1]].to(logits.dtype)
+        )
     return functional.cross_entropy(logits, label)
 
 

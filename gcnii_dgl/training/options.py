@@ -1,14 +1,19 @@
 """Every training option. This module imports nothing heavy: `gcnii --help` reads it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
+from typing import Any
 
 from gcnii_dgl.declare import option
 
 MODELS = ("gcnii", "gcnii-star")
+SUBSETS = ("unseen", "all", "train", "val", "test")
+BATCHINGS = ("full", "neighbor", "cluster")
 
 _model = partial(option, group="Model")
 _training = partial(option, group="Training")
+_batching = partial(option, group="Large graphs")
+_saving = partial(option, group="Saving")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,3 +41,30 @@ class Options:
     seed: int = _training("Seed of the first run.", 0, low=0, high=2**62)
     runs: int = _training("Train this many times, with consecutive seeds.", 1, low=1)
     progress: bool | None = _training("Show a progress bar. Default: in terminals and notebooks.")
+
+    batching: str | None = _batching(
+        "full | neighbor | cluster. Default: the fastest that fits, exact if any is.",
+        choices=BATCHINGS,
+    )
+    batch_size: int | None = _batching(
+        "Training nodes (neighbor) or nodes (cluster) a step.", low=1
+    )
+    fanouts: tuple[int, ...] | None = _batching("Neighbours to sample for each hop; -1 for all.")
+    recompute: bool | None = _batching("Keep few activations, and compute the rest again.")
+    workers: int = _batching("Processes that sample neighbours.", 0, low=0, high=256)
+    max_memory: float | None = _batching("GB that training may add. Default: what is free.", low=0)
+
+    out: Any = _saving("Folder for the trained model, and for checkpoints until then.")
+    resume: bool = _saving("Go on from the checkpoint in that folder.", False)
+    overwrite: bool = _saving("Replace a run that is already there.", False)
+
+    def recorded(self) -> dict[str, Any]:
+        """As JSON, without the options that say nothing about the result."""
+        left_out = ("progress", "workers", "max_memory", "out", "resume", "overwrite")
+        values = {name: value for name, value in vars(self).items() if name not in left_out}
+        return values | {"fanouts": self.fanouts and list(self.fanouts)}
+
+
+def model_options_in(options: dict[str, Any]) -> list[str]:
+    names = (each.name for each in fields(Options) if each.metadata["group"] == "Model")
+    return [name for name in names if options.get(name) is not None]

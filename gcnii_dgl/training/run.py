@@ -1,11 +1,13 @@
 """What `fit` returns."""
 
+import os
 import statistics
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
+from gcnii_dgl.training import saved
 from gcnii_dgl.training.options import Options
 
 if TYPE_CHECKING:
@@ -36,9 +38,10 @@ class Run:
     model: nn.Module
     options: Options
     results: list[Result]
-    epoch_records: list[dict[str, float]]
+    epoch_records: list[dict[str, Any]]
     metric: str = "accuracy"
     interrupted: bool = False
+    data_sha256: str | None = None  # By which `resume` knows the data again.
 
     @property
     def history(self) -> "pd.DataFrame":
@@ -75,8 +78,13 @@ class Run:
             "seconds": sum(result.seconds for result in self.results),
             "interrupted": self.interrupted,
             "runs": [asdict(result) for result in self.results],
-            "options": asdict(self.options),
+            "options": self.options.recorded(),
         }
+
+    def save(self, folder: str | os.PathLike, overwrite: bool = False) -> None:
+        """Write the model and these figures to a folder that `load_model` reads."""
+        record = self.summary() | {"data_sha256": self.data_sha256, "history": self.epoch_records}
+        saved.save(self.model, record, folder, overwrite)
 
     def __repr__(self) -> str:
         figures, count = self.summary(), len(self.results)

@@ -1,0 +1,67 @@
+"""Exact inference, layer by layer, in memory that does not grow with depth."""
+
+from collections.abc import Callable, Sequence
+
+import dgl
+import torch
+from torch import Tensor, nn
+
+from gcnii_dgl.batching.batch import call
+from gcnii_dgl.batching.features import Features
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.kernels.buffers import new_matrix
+from gcnii_dgl.kernels.launch import covers
+from gcnii_dgl.nn.base import LayeredModel
+from gcnii_dgl.propagation import propagation_of
+
+_BATCH_ELEMENTS = 1 << 25
+
+
+def default_batch_size(model: LayeredModel, features: Features) -> int:
+    """Large enough that small graphs take one pass, which is the fastest."""
+    return max(
+        1, _BATCH_ELEMENTS // max(model.hidden_feats, 0 if features.is_sparse else features.width)
+    )
+
+
+@torch.no_grad()
+def infer(
+    model: nn.Module,
+    graph: dgl.DGLGraph,
+    features: Features,
+    edge_weight: Tensor | None,
+    batch_size: int | None = None,
+    embeddings: bool = False,
+) -> Tensor:
+    """Every node's logits or embedding. It holds three matrices of (nodes, width), and a batch."""
+    if not isinstance(model, LayeredModel):
+        if batch_size or embeddings:
+            raise InputError(
+                f"A {type(model).__name__} does not state its layers one by one, which batch_size "
+                "and embeddings need. Leave them out, or derive it from LayeredModel."
+            )
+        return call(model, graph, features.whole, edge_weight)
+    nodes, size = graph.num_nodes(), batch_size or default_batch_size(model, features)
+    if nodes <= size:
+        return call(model.embed if embeddings else model, graph, features.whole, edge_weight)
+
+    batches = [slice(first, min(first + size, nodes)) for first in range(0, nodes, size)]
+    operator = propagation_of(graph, edge_weight)
+    parts = {rows.start: operator.rows(rows) for rows in batches}
+    hidden = initial = _by_batch(lambda rows: model.encode(features.rows(rows)), batches)
+    for index in range(model.num_layers):
+        hidden = _by_batch(
+            lambda rows: model.step(index, parts[rows.start], hidden, initial[rows], None),  # noqa: B023
+            batches,
+        )
+    return hidden if embeddings else _by_batch(lambda rows: model.decode(hidden[rows]), batches)
+
+
+def _by_batch(compute: Callable[[slice], Tensor], batches: Sequence[slice]) -> Tensor:
+    first = compute(batches[0])
+    shape = batches[-1].stop, first.shape[1]
+    out = torch.from_numpy(new_matrix(*shape)) if covers(first) else first.new_empty(shape)
+    out[batches[0]] = first
+    for rows in batches[1:]:
+        out[rows] = compute(rows)
+    return out

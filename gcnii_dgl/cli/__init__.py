@@ -1,0 +1,5 @@
+"""The `gcnii` command: a thin shell over the Python functions."""
+
+from gcnii_dgl.cli.commands import main
+
+__all__ = ["main"]

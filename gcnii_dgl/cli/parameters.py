@@ -1,0 +1,46 @@
+"""Turn declared options into a command's parameters."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import Field, fields
+from typing import Any
+
+import typer
+
+_PLAIN_TYPES = (bool, int, float)
+
+
+def with_options(*declared: Any, without: tuple[str, ...] = ()) -> Callable:
+    """Give a command's `**options` a flag for each field. A shared name appears once."""
+
+    def decorate(command: Any) -> Any:
+        own = list(inspect.signature(command).parameters.values())[:-1]
+        known = {each.name: each for options in declared for each in fields(options)}
+        added = [_parameter(each) for name, each in known.items() if name not in without]
+        command.__signature__ = inspect.Signature([*own, *added])
+        command.__annotations__ = {each.name: each.annotation for each in [*own, *added]}
+        return command
+
+    return decorate
+
+
+def _parameter(option: Field) -> inspect.Parameter:
+    kind = next((t for t in _PLAIN_TYPES if option.type in (t, t | None)), str)
+    flag = option.name.rstrip("_").replace("_", "-")
+    is_switch = kind is bool and option.default is not False
+    shown = option.default not in (None, False) or (option.default == 0 and kind is int)
+    default = typer.Option(
+        None,
+        f"--{flag}/--no-{flag}" if is_switch else f"--{flag}",
+        help=option.metadata["help"]
+        + f" Default: {option.default}." * (shown and kind is not bool),
+        show_default=False,
+    )
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(option.name, keyword, default=default, annotation=kind | None)
+
+
+def given(declared: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """The values on the command line that belong to these options."""
+    names = (each.name for each in fields(declared))
+    return {name: options[name] for name in names if options.get(name) is not None}

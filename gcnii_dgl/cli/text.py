@@ -1,0 +1,46 @@
+"""Results as text for a terminal."""
+
+from typing import Any
+
+_MAX_LISTED = 20
+
+
+def printable(text: Any) -> str:
+    """Users' text must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+def facts(values: dict[str, Any]) -> str:
+    shown = {name: value for name, value in values.items() if value not in ({}, [], None)}
+    width = max(map(len, shown), default=0)
+    return "\n".join(f"{name:<{width}}  {_value(value)}" for name, value in shown.items())
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        value = [f"{key} ({_value(each)})" for key, each in value.items()]
+    if isinstance(value, list):
+        more = f", and {len(value) - _MAX_LISTED:,} more" * (len(value) > _MAX_LISTED)
+        return ", ".join(value[:_MAX_LISTED]) + more
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def scores(figures: dict[str, Any]) -> str:
+    overall = {
+        "scored": f"{figures['nodes']:,} {figures['subset']}",
+        figures["metric"]: figures["accuracy"],
+        "macro-F1": figures["macro_f1"],
+        "ROC AUC": figures["roc_auc"],
+    }
+    width = max(map(len, ["class", *figures["classes"]]))
+    rows = [
+        f"{name:<{width}}  {c['precision']:9.3f}  {c['recall']:6.3f}  {c['f1']:5.3f}  {c['nodes']:7,}"
+        for name, c in figures["classes"].items()
+    ]
+    return "\n".join(
+        [facts(overall), "", f"{'class':<{width}}  precision  recall     F1    nodes", *rows]
+    )

@@ -1,0 +1,30 @@
+"""Write a table of predictions."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from gcnii_dgl.data.files import replacing
+
+# What a spreadsheet would run, unless it is a plain number.
+_FORMULA = r"\s*[=+\-@]|[\t\r]"
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    """Parquet, TSV or CSV by the file's name. In text, a formula gets a ' in front."""
+    suffixes = [suffix.lower() for suffix in path.suffixes]
+    with replacing(path) as partial:
+        if path.suffix.lower() in (".parquet", ".pq"):
+            table.to_parquet(partial, index=False)
+            return
+        text = {name: _harmless(table[name].astype(str)) for name in ("id", "label")}
+        separator = "\t" if ".tsv" in suffixes else ","
+        # Python's writer quotes a carriage return only if it ends lines.
+        ending = "\r\n" if any(v.str.contains("\r").any() for v in text.values()) else "\n"
+        table.assign(**text).to_csv(partial, sep=separator, index=False, lineterminator=ending)
+
+
+def _harmless(text: pd.Series) -> pd.Series:
+    is_formula = text.str.match(f"(?:{_FORMULA})") & ~text.str.fullmatch(_NUMBER)
+    return text.mask(is_formula, "'" + text)

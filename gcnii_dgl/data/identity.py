@@ -1,0 +1,52 @@
+"""Recognise data that was seen before: a whole training set, or single labelled nodes."""
+
+import hashlib
+from collections.abc import Iterable
+
+import dgl
+import numpy as np
+import torch
+from torch import Tensor
+
+from gcnii_dgl.data.origin import ids_of, origin_of
+
+_SAMPLED_ELEMENTS = 1 << 26
+
+
+def class_key(name: str) -> str:
+    """One key for the spellings that programs give one value: 1 and 1.0, True and TRUE."""
+    if name.lower() in ("true", "false"):
+        return name.lower()
+    whole = name.removesuffix(".0")
+    return whole if whole.removeprefix("-").isdigit() else name
+
+
+def fingerprint(tensors: Iterable[Tensor | None]) -> str:
+    """A hash of the values. Of a very large matrix, evenly spaced rows stand for the rest."""
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if tensor.layout is not torch.strided:
+            entries = tensor.to_sparse_coo().coalesce()
+            digest.update(fingerprint([entries.indices(), entries.values()]).encode())
+            continue
+        rows = tensor[:: 1 + tensor.numel() // _SAMPLED_ELEMENTS] if tensor.ndim == 2 else tensor
+        digest.update(str(tensor.shape).encode())
+        digest.update(rows.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def node_hashes(graph: dgl.DGLGraph, label: Tensor, nodes: Tensor) -> np.ndarray:
+    """Two rows: a hash of each node's id, and of its id with its labels' names."""
+    from pandas.util import hash_array
+
+    def hashes(texts: Iterable) -> np.ndarray:
+        return hash_array(np.array([str(text) for text in texts], object), categorize=False)
+
+    own = label[nodes].numpy()
+    count = own.shape[1] if own.ndim == 2 else own.max(initial=0) + 1
+    classes = hashes(map(class_key, origin_of(graph).classes or map(str, range(count))))
+    ids = hashes(ids_of(graph)[nodes.numpy()].tolist())
+    labels = classes[own] if own.ndim == 1 else own.astype(np.uint64) @ classes
+    return np.stack([ids, ids * np.uint64(3) + labels]).view(np.int64)

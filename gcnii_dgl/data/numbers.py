@@ -1,0 +1,82 @@
+"""Numbers in a table's column, and a refusal of those that could be read in two ways."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gcnii_dgl.data.table import Table
+from gcnii_dgl.errors import InputError
+
+MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", ".")
+_PLAIN = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+_DECIMAL_COMMA = r"(?i)^[+-]?\d*,\d+(e[+-]?\d+)?$"
+_THOUSANDS = {
+    ".": r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$",
+    ",": r"^[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$",
+}
+# With a currency, a percent sign, brackets or grouped digits.
+_DECORATED = r"^[^\pL\pN]*\d[\d\pZ.,'’]*[^\pL\pN]*$"  # noqa: RUF001
+
+
+def is_missing(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.is_in(pc.utf8_lower(text), pa.array(MISSING))
+
+
+def numbers_in(
+    table: Table, position: int, decimal: str | None, required: bool
+) -> np.ndarray | None:
+    """float64, NaN where missing. None for a column of other text, unless numbers are `required`."""
+    column = table.columns[position]
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        values = column.cast(pa.float64(), safe=False).to_numpy()
+    elif (parsed := _parse(table, position, decimal, required)) is None:
+        return None
+    else:
+        values = parsed
+    if len(rows := np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)):
+        raise InputError(
+            f"{table.place(rows[0])}: {table.names[position]!r} is {values[rows[0]]:g}, which is "
+            "infinite in float32. Give a finite number, or leave the cell empty."
+        )
+    return values
+
+
+def _parse(table: Table, position: int, decimal: str | None, required: bool) -> np.ndarray | None:
+    typed = table.text(position)
+    if decimal != ",":
+        try:
+            return typed.cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            pass
+    missing = is_missing(typed)
+    text = pc.replace_substring(pc.if_else(missing, None, typed), "\N{MINUS SIGN}", "-")
+    if decimal is None and _has_decimal_commas(text):
+        decimal = ","
+    if decimal:
+        grouped = pc.match_substring_regex(text, _THOUSANDS[decimal])
+        text = pc.if_else(grouped, pc.replace_substring(text, ",."[decimal == ","], ""), text)
+    if decimal == ",":
+        text = pc.replace_substring(text, ",", ".")
+    plain = pc.match_substring_regex(text, _PLAIN)
+    if pc.all(plain, min_count=0).as_py():
+        return pc.utf8_ltrim(text, "+").cast(pa.float64()).to_numpy()
+    numeric = pc.or_(plain, pc.match_substring_regex(text, _DECORATED))
+    if not required and pc.mean(numeric).as_py() < 0.5:
+        return None
+    row, name = pc.index(plain, False).as_py(), table.names[position]
+    value = typed[row].as_py()
+    remedy = "Write it as one"
+    if "," in value:
+        remedy = "Name the decimal mark with --decimal . or --decimal ,"
+    if not required:
+        remedy += f", or use --categorical {name!r} or --ignore-columns {name!r}"
+    raise InputError(f"{table.place(row)}: {name!r} is {value!r}, not a plain number. {remedy}.")
+
+
+def _has_decimal_commas(text: pa.ChunkedArray) -> bool:
+    """Whether some comma cannot be one that groups thousands, and no cell has a point."""
+    certain = pc.and_not(
+        pc.match_substring_regex(text, _DECIMAL_COMMA),
+        pc.match_substring_regex(text, _THOUSANDS["."]),
+    )
+    return bool(pc.any(certain).as_py()) and not pc.any(pc.match_substring(text, ".")).as_py()

@@ -1,0 +1,63 @@
+"""What a graph's tensors do not say about it, and what a trained model remembers of that."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import dgl
+import numpy as np
+from torch import Tensor
+
+SPLITS = ("train", "val", "test")
+Encoding = dict[str, Any]
+"""How raw values became features, as JSON. Its "kind" names the `FeatureSource` that made it."""
+
+
+class FeatureSource(Protocol):
+    def encode(self, encoding: Encoding) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str | None = None  # Of a named data set.
+    ids: np.ndarray | None = None  # Text, one for each node.
+    classes: list[str] | None = None
+    encoding: Encoding | None = None
+    source: FeatureSource | None = None
+    feat: Tensor | None = None  # What `encoding` gave.
+    reading: dict[str, Any] = field(default_factory=dict)  # Options that new data is read with.
+    where: str = "The graph"  # For messages.
+    label_hint: str = ""
+    own_split: bool = True  # False if load_graph made the split.
+    notes: dict[str, Any] = field(default_factory=dict)  # What was used and ignored.
+
+
+def origin_of(graph: dgl.DGLGraph) -> Origin:
+    """DGL copies attributes to edited graphs, so what no longer fits is left out."""
+    origin = getattr(graph, "gcnii_origin", Origin())
+    if origin.ids is not None and len(origin.ids) != graph.num_nodes():
+        origin = replace(origin, ids=None)
+    if origin.feat is not graph.ndata.get("feat"):
+        origin = replace(origin, encoding=None, source=None, feat=None)
+    return origin
+
+
+def ids_of(graph: dgl.DGLGraph) -> np.ndarray:
+    """The user's ids, or else the nodes' numbers."""
+    ids = origin_of(graph).ids
+    return np.arange(graph.num_nodes()) if ids is None else ids
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a model needs to read new data as it read its training data."""
+
+    classes: list[str] | None = None
+    multilabel: bool = False
+    encoding: Encoding | None = None
+    reading: dict[str, Any] = field(default_factory=dict)
+    # Hashes of the ids that it was trained or validated on, and of those ids with their labels.
+    seen: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.int64))
+
+
+def schema_of(model: Any) -> Schema:
+    return getattr(model, "gcnii_schema", Schema())

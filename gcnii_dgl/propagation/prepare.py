@@ -1,0 +1,98 @@
+"""`prepare`: put whole-graph degrees where DGL's samplers will copy them into every sample."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dgl
+import torch
+from torch import Tensor
+
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.propagation.edges import (
+    checked_edges,
+    checked_weights,
+    in_sums,
+    is_valid_weight,
+    lacks_loop,
+)
+
+PREFIX = "_gcnii_"
+# For each node: its id + 1, and how many edges come in.
+NODE = PREFIX + "node"
+# For each edge: its target's id + 1. DGL gives 0 to edges that are added later.
+TARGET = PREFIX + "target"
+# Followed by an edge field's name, or by nothing for no weights. TOTALS holds each node's
+# weighted degree and the weight of its self-loops, and WEIGHT the weights that gave them.
+TOTALS, WEIGHT = PREFIX + "totals:", PREFIX + "weight:"
+
+
+def _forget(graph: dgl.DGLGraph) -> None:
+    for fields in graph.ndata, graph.edata:
+        for key in [key for key in fields if key.startswith(PREFIX)]:
+            del fields[key]
+
+
+def _forgetting(edit: Callable[..., None]) -> Callable[..., None]:
+    def method(graph: dgl.DGLGraph, *args: Any, **kwargs: Any) -> None:
+        _forget(graph)
+        edit(graph, *args, **kwargs)
+
+    return method
+
+
+class PreparedGraph(dgl.DGLGraph):
+    """Drops its degrees when it is edited, so that no sample can carry stale ones."""
+
+    add_nodes = _forgetting(dgl.DGLGraph.add_nodes)
+    add_edges = _forgetting(dgl.DGLGraph.add_edges)
+    remove_nodes = _forgetting(dgl.DGLGraph.remove_nodes)
+    remove_edges = _forgetting(dgl.DGLGraph.remove_edges)
+
+
+def prepare(graph: dgl.DGLGraph, edge_weight: Tensor | None = None) -> dgl.DGLGraph:
+    """A copy of the graph, sharing its memory, whose blocks and subgraphs the layers can take.
+
+    Any field of `edata` that holds one weight for each edge can then be passed, from the sample,
+    as `edge_weight`. An `edge_weight` given here becomes the copy's `edata["weight"]`.
+
+    Example:
+        >>> from gcnii_dgl import GCNII
+        >>> graph = prepare(dgl.rand_graph(100, 800))
+        >>> sampler = dgl.dataloading.NeighborSampler([5, 5])
+        >>> inputs, _, blocks = sampler.sample(graph, torch.arange(10))
+        >>> GCNII(4, 16, 3, num_layers=2)(blocks, torch.rand(100, 4)[inputs]).shape
+        torch.Size([10, 3])
+    """
+    if not isinstance(graph, dgl.DGLGraph) or graph.is_block:
+        raise InputError(f"prepare takes the whole DGLGraph, not a {type(graph).__name__}.")
+    sources, targets = checked_edges(graph)
+    prepared, count = graph.local_var(), graph.num_nodes()
+    prepared.__class__ = PreparedGraph
+    _forget(prepared)
+    if edge_weight is not None:
+        checked_weights(edge_weight, len(sources))
+        prepared.edata["weight"] = edge_weight
+
+    is_loop, added = sources == targets, lacks_loop(sources, targets, count)
+    candidates = {"": None} | _weight_fields(prepared)
+    for key, weights in candidates.items():
+        own_loops = in_sums(targets[is_loop], None if weights is None else weights[is_loop], count)
+        totals = torch.stack([in_sums(targets, weights, count), own_loops], 1)
+        prepared.ndata[TOTALS + key] = totals + added.unsqueeze(1)
+        if weights is not None:
+            prepared.edata[WEIGHT + key] = weights.float()
+    ids = torch.arange(1, count + 1, device=graph.device)
+    prepared.ndata[NODE] = torch.stack([ids, in_sums(targets, None, count).long()], 1)
+    prepared.edata[TARGET] = targets + 1
+    return prepared
+
+
+def _weight_fields(graph: dgl.DGLGraph) -> dict[str, Tensor]:
+    return {
+        key: values.detach().flatten().double()
+        for key, values in graph.edata.items()
+        if key not in (dgl.EID, dgl.ETYPE)
+        and isinstance(values, Tensor)
+        and values.shape[1:] in ((), (1,))
+        and is_valid_weight(values).all()
+    }

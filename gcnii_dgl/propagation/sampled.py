@@ -1,0 +1,105 @@
+"""The operator on a sampler's output: whole-graph degrees, and amends for the missing edges."""
+
+import dgl
+import torch
+from torch import Tensor
+
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.propagation.adjacency import Adjacency
+from gcnii_dgl.propagation.edges import in_sums, inverse_root
+from gcnii_dgl.propagation.operator import Propagation
+from gcnii_dgl.propagation.prepare import NODE, TARGET, TOTALS, WEIGHT, PreparedGraph
+
+_LABOR_IMPORTANCE = "edge_weights"
+
+
+def is_sample(graph: dgl.DGLGraph, sources: Tensor, targets: Tensor) -> bool:
+    """Whether this is a block or a subgraph of a prepared graph, with no edges that that lacks."""
+    if isinstance(graph, PreparedGraph) or not (graph.is_block or dgl.NID in graph.ndata):
+        return False
+    if NODE not in graph.srcdata or NODE not in graph.dstdata:
+        return False
+    ids = graph.dstdata[NODE][:, 0]
+    known = graph.edata[TARGET] == ids[targets] if TARGET in graph.edata else False
+    return bool((ids > 0).all() and (known | (sources == targets)).all())
+
+
+def sampled_propagation(
+    graph: dgl.DGLGraph,
+    sources: Tensor,
+    targets: Tensor,
+    weights: Tensor | None,
+    edge_weight: Tensor | None,
+) -> Propagation:
+    """`weights` is the checked form of the user's `edge_weight`."""
+    num_sources, num_targets = graph.num_src_nodes(), graph.num_dst_nodes()
+    nodes = graph.dstdata[NODE]
+    if not torch.equal(graph.srcdata[NODE][:num_targets], nodes):
+        raise InputError(
+            "The block's destination nodes must lead its source nodes, for their self-loops. "
+            "Make it with include_dst_in_src=True."
+        )
+    degrees, loops = _totals(graph, sources, targets, edge_weight, weights is None).unbind(1)
+    scale, loops = inverse_root(degrees), loops[:num_targets]
+    target_scale = scale[:num_targets]
+    if graph.is_block:
+        weights = _unbiased(graph, targets, weights, in_degrees=nodes[:, 1])
+
+    # Self-loops count in full whether or not they were sampled.
+    others = sources != targets
+    own = torch.arange(num_targets, dtype=sources.dtype, device=sources.device)
+    sources, targets = torch.cat([sources[others], own]), torch.cat([targets[others], own])
+    if weights is not None or (loops != 1).any():
+        kept = loops.new_ones(len(sources) - num_targets) if weights is None else weights[others]
+        weights = torch.cat([kept, loops])
+    if not graph.is_block:
+        # The neighbours inside stand in for those outside, so that signals keep their size.
+        inside = in_sums(targets, weights, num_targets)
+        target_scale = target_scale * degrees / inside.where(inside > 0, 1.0)
+    adjacency = Adjacency.from_edges(sources, targets, weights, num_sources, num_targets)
+    return Propagation(adjacency, scale, target_scale)
+
+
+def _unbiased(
+    block: dgl.DGLGraph, targets: Tensor, weights: Tensor | None, in_degrees: Tensor
+) -> Tensor | None:
+    """Each sampled edge stands for its share of the target's edges."""
+    share = in_degrees / in_sums(targets, None, len(in_degrees)).clamp(min=1)
+    if _LABOR_IMPORTANCE in block.edata and WEIGHT + _LABOR_IMPORTANCE not in block.edata:
+        factors = share[targets] * block.edata[_LABOR_IMPORTANCE]
+    elif (share == (in_degrees > 0)).all():
+        return weights
+    else:
+        factors = share[targets]
+    return factors if weights is None else factors * weights
+
+
+def _totals(
+    graph: dgl.DGLGraph,
+    sources: Tensor,
+    targets: Tensor,
+    edge_weight: Tensor | None,
+    all_ones: bool,
+) -> Tensor:
+    """The source nodes' totals under the whole-graph weights that these were sampled from."""
+    if edge_weight is None:
+        return graph.srcdata[TOTALS]
+    given, is_loop = edge_weight.detach().flatten().float(), sources == targets
+    keys = [key.removeprefix(WEIGHT) for key in graph.edata if key.startswith(WEIGHT)]
+    matches = [key for key in keys if ((graph.edata[WEIGHT + key] == given) | is_loop).all()]
+    matches = [key for key in matches if graph.edata.get(key) is edge_weight] or matches
+    totals = [graph.srcdata[TOTALS + key] for key in matches]
+    if not totals and all_ones:
+        return graph.srcdata[TOTALS]
+    if not totals:
+        raise InputError(
+            "These edge weights are not ones that prepare saw, so their whole-graph degrees are "
+            "unknown. Sample from `prepare(graph, edge_weight)`, and pass the sample's "
+            "edata['weight']."
+        )
+    if not all(torch.equal(totals[0], other) for other in totals):
+        raise InputError(
+            f"These edge weights could be any of {matches}, as prepare saw them. Pass the "
+            "sample's own edata field."
+        )
+    return totals[0]

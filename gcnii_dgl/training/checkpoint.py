@@ -1,0 +1,109 @@
+"""The state of an unfinished `fit`, in one file that is replaced in one step."""
+
+import json
+import shutil
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from gcnii_dgl.data.files import reading, replacing
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.training import saved
+from gcnii_dgl.training.loop import Trainer
+from gcnii_dgl.training.run import Result
+
+FILE = "checkpoint.safetensors"
+_SECONDS_BETWEEN = 5.0
+_MAX_SHARE_OF_TIME = 0.02
+
+
+@dataclass
+class Finished:
+    """The runs that are done, and the weights and history of the best of them."""
+
+    results: list[Result] = field(default_factory=list)
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    def add(self, result: Result, trainer: Trainer) -> None:
+        if all(result.val_loss < other.val_loss for other in self.results):
+            self.weights, self.history = trainer.best_weights, trainer.history
+        self.results.append(result)
+
+
+def check_same(identity: dict[str, Any], stored: dict[str, Any], folder: Path) -> None:
+    for name, value in identity.items():
+        if stored.get(name) != value:
+            change = "other data" if name == "data" else f"{name}={stored.get(name)}, not {value}"
+            raise InputError(
+                f"The run in {folder} was started with {change}. Resume it as it was started, or "
+                "start again with --overwrite."
+            )
+
+
+class Checkpoint:
+    def __init__(self, folder: Path) -> None:
+        self.path, self.due = folder / FILE, 0.0
+        self.state: dict[str, Any] = {}
+        self._tensors: dict[str, Tensor] = {}
+
+    def read(self) -> Finished:
+        with reading(self.path, KeyError, TypeError, safetensors.SafetensorError):
+            with safetensors.safe_open(self.path, "pt") as file:
+                self.state = json.loads(file.metadata()["state"])
+                saved.check_format(self.state["format_version"], self.path)
+                self._tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+            results = [Result(**result) for result in self.state["results"]]
+            return Finished(results, self._group("finished"), self.state["finished_history"])
+
+    def restore(self, trainer: Trainer) -> None:
+        """If the checkpoint was read, and is of this trainer's run."""
+        if self.state.get("seed") != trainer.seed:
+            return
+        with reading(self.path, KeyError, RuntimeError):
+            trainer.model.load_state_dict(self._group("model"))
+            for index, tensor in enumerate(trainer.optimizer.tensors()):
+                tensor.copy_(self._tensors[f"optimizer/{index}"])
+            trainer.best_weights, trainer.best_epoch = self._group("best"), self.state["best_epoch"]
+            trainer.history = self.state["history"]
+        self._tensors = {}
+
+    def write_if_due(self, trainer: Trainer, finished: Finished, identity: dict[str, Any]) -> None:
+        if (start := time.monotonic()) < self.due:
+            return
+        groups: dict[str, dict] = {
+            "model": trainer.model.state_dict(),
+            "optimizer": dict(enumerate(trainer.optimizer.tensors())),
+            "best": trainer.best_weights,
+            "finished": finished.weights,
+        }
+        tensors = {f"{name}/{k}": v for name, group in groups.items() for k, v in group.items()}
+        state = {
+            "format_version": saved.FORMAT_VERSION,
+            "identity": identity,
+            "seed": trainer.seed,
+            "history": trainer.history,
+            "best_epoch": trainer.best_epoch,
+            "results": [asdict(result) for result in finished.results],
+            "finished_history": finished.history,
+        }
+        with replacing(self.path) as path:
+            safetensors.torch.save_file(
+                saved.standalone(tensors), path, {"state": json.dumps(state)}
+            )
+        self.due = start + max(_SECONDS_BETWEEN, (time.monotonic() - start) / _MAX_SHARE_OF_TIME)
+
+    def remove(self) -> None:
+        """And whatever a killed process left half-written."""
+        self.path.unlink(missing_ok=True)
+        for folder in self.path.parent.glob(".partial-*"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _group(self, name: str) -> dict[str, Tensor]:
+        prefix = f"{name}/"
+        return {k.removeprefix(prefix): v for k, v in self._tensors.items() if k.startswith(prefix)}

@@ -1,0 +1,121 @@
+"""How well a model labels a graph's nodes."""
+
+from typing import Any
+
+import dgl
+import numpy as np
+import torch
+from torch import nn
+
+from gcnii_dgl.data.identity import class_key, node_hashes
+from gcnii_dgl.data.objects import numeric_labels
+from gcnii_dgl.data.origin import origin_of, schema_of
+from gcnii_dgl.data.splits import is_labelled
+from gcnii_dgl.declare import suggestion
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.training.options import SUBSETS
+from gcnii_dgl.training.prediction import class_names, predict, probabilities_of
+
+# Ids alone may match by chance, as 0, 1, 2 do. The same ids with the same labels do not.
+_SAME_NODES = 0.9
+
+
+def evaluate(
+    model: nn.Module, graph: dgl.DGLGraph, batch_size: int | None = None, *, subset: str = "unseen"
+) -> dict[str, Any]:
+    """Accuracy (micro-F1 for several labels), macro-F1, ROC AUC for two classes, and each class.
+
+    The default `subset` is the graph's own test split or, where it has none, its labelled nodes
+    without those that the model was trained or validated on.
+    """
+    from sklearn import metrics
+
+    if subset not in SUBSETS:
+        raise InputError(f"Unknown subset {subset!r}. {suggestion(subset, SUBSETS)}")
+    chances = probabilities_of(model, predict(model, graph, batch_size)).numpy()
+    origin, multilabel = origin_of(graph), schema_of(model).multilabel
+    if "label" not in graph.ndata:
+        raise InputError("The graph has no ndata['label'] to compare with.")
+    label = numeric_labels(graph.ndata["label"].numpy(force=True), origin.where)
+    nodes, which = _chosen_nodes(model, graph, label, subset)
+    if (label.ndim == 2) != multilabel:
+        raise InputError(
+            f"The model gives {'several labels' if multilabel else 'one label'} per node, and "
+            f"{origin.where} does not. Load it with load_graph(..., like=model)."
+        )
+    names = class_names(model, chances.shape[1])
+    true, chances = (
+        _in_model_classes(label[nodes], origin.classes, names, origin.where),
+        chances[nodes],
+    )
+    if multilabel:
+        chosen = np.pad(chances > 0.5, [(0, 0), (0, len(names) - chances.shape[1])])
+    else:
+        chosen = chances.argmax(1)
+    scores = metrics.precision_recall_fscore_support(
+        true, chosen, labels=range(len(names)), zero_division=0
+    )
+    occurring = (true.any(0) | chosen.any(0)) if multilabel else np.union1d(true, chosen)
+    is_binary = not multilabel and chances.shape[1] == 2 and set(true.tolist()) == {0, 1}
+    return {
+        "nodes": len(nodes),
+        "subset": which,
+        "metric": "micro-F1" if multilabel else "accuracy",
+        "accuracy": float(metrics.f1_score(true, chosen, average="micro", zero_division=0)),
+        "macro_f1": float(scores[2][occurring].mean()),
+        "roc_auc": float(metrics.roc_auc_score(true, chances[:, 1])) if is_binary else None,
+        "classes": {
+            name: {"precision": float(p), "recall": float(r), "f1": float(f1), "nodes": int(count)}
+            for name, p, r, f1, count in zip(names, *scores, strict=True)
+        },
+    }
+
+
+def _chosen_nodes(
+    model: nn.Module, graph: dgl.DGLGraph, label: np.ndarray, subset: str
+) -> tuple[np.ndarray, str]:
+    origin, known = origin_of(graph), is_labelled(label)
+    if not known.any():
+        raise InputError(f"{origin.where} has no labelled nodes. Name their column with --label.")
+    if subset in ("unseen", "all"):
+        mask = graph.ndata.get("test_mask") if subset == "unseen" and origin.own_split else None
+        mask = mask if mask is not None and mask.any() else None
+    elif not origin.own_split or (mask := graph.ndata.get(f"{subset}_mask")) is None:
+        raise InputError(f"{origin.where} has no {subset} split of its own. Use unseen or all.")
+    if mask is not None and mask.ndim != 1:
+        raise InputError("The graph has several splits. Choose one: load_graph(graph, split=0).")
+    which = "labelled nodes" if mask is None else f"{subset.replace('unseen', 'test')} nodes"
+    nodes = np.flatnonzero(known if mask is None else known & mask.bool().numpy(force=True))
+    if subset == "unseen":
+        hashes = node_hashes(graph, torch.from_numpy(label), torch.from_numpy(nodes))
+        same_id, same_label = map(np.isin, hashes, schema_of(model).seen)
+        if same_id.any() and same_label.sum() >= _SAME_NODES * same_id.sum():
+            nodes, which = nodes[~same_id], f"{which} not used in training"
+    if not len(nodes):
+        raise InputError(f"{origin.where} has no {which}. To score every label, use --subset all.")
+    return nodes, which
+
+
+def _in_model_classes(
+    label: np.ndarray, classes: list[str] | None, names: list[str], where: str
+) -> np.ndarray:
+    """Renumber the labels by name. Classes that the model lacks are appended to `names`."""
+    present = np.unique(label) if label.ndim == 1 else np.flatnonzero(label.any(0))
+    number_of = {class_key(name): index for index, name in enumerate(names)}
+    own = [classes[index] if classes else str(index) for index in present]
+    if classes is None and not any(class_key(name) in number_of for name in own):
+        own = [names[index] if index < len(names) else str(index) for index in present]
+    unknown = [name for name in own if class_key(name) not in number_of]
+    if own and unknown == own:
+        raise InputError(
+            f"The labels in {where}, such as {own[0]!r}, are none of the model's classes: "
+            f"{', '.join(names[:10])}. Check --label."
+        )
+    number_of |= {class_key(name): index for index, name in enumerate(unknown, len(names))}
+    names += unknown
+    numbers = np.array([number_of[class_key(name)] for name in own], int)
+    if label.ndim == 1:
+        return numbers[np.searchsorted(present, label)]
+    renumbered = np.zeros((len(label), len(names)), bool)
+    renumbered[:, numbers] = label[:, present]
+    return renumbered

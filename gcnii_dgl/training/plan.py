@@ -1,0 +1,161 @@
+"""Estimate a run's memory, and choose or check the way of batching."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.nn.base import segment_lengths
+from gcnii_dgl.training.task import Task
+
+_GB = 1 << 30
+_FLOAT = 4
+_NEIGHBOR_BATCH, _CLUSTER_BATCH, _SMALLEST_BATCH = 1024, 16_384, 64
+_FANOUTS = (10, 10, 10)
+# Matrices of (nodes, width) beside those that are kept for each layer, spares included.
+_TRAINING_MATRICES, _INFERENCE_MATRICES = 10, 4
+# Bytes for each edge: to build and hold the operator, and to sample or partition as well.
+_EDGE_BYTES, _SAMPLED_EDGE_BYTES = 32, 80
+
+
+class Shape(NamedTuple):
+    layers: int
+    width: int
+    parameters: int
+
+
+def available_bytes() -> int:
+    """Free memory, within the container's limit if there is one."""
+    available = psutil.virtual_memory().available
+    for name in "memory.max", "memory/memory.limit_in_bytes":
+        limit = Path("/sys/fs/cgroup", name)
+        if limit.is_file() and (text := limit.read_text().strip()).isdigit():
+            available = min(available, int(text) - psutil.Process().memory_info().rss)
+    return available
+
+
+def estimate(options: Any, task: Task, shape: Shape) -> float:
+    """The bytes that training adds to those of the loaded graphs."""
+    nodes = max(data.graph.num_nodes() for data in task.graphs)
+    edges = sum(data.graph.num_edges() + data.graph.num_nodes() for data in task.graphs)
+    weighted = any(data.edge_weight is not None for data in task.graphs)
+    rows = _rows_by_layer(options, task, shape.layers, nodes, edges)
+    kept = sum(rows) * 1.04  # And a bit for each element.
+    if options.recompute:
+        lengths = segment_lengths(shape.layers)
+        kept = min(kept, rows[0] * (len(lengths) + lengths[-1]))
+    features = task.graphs[0].features
+    # Dropout copies dense input, and a batch's rows are first gathered.
+    inputs = 0 if features.is_sparse else features.width * (1 if options.batching == "full" else 2)
+    training = (kept + _TRAINING_MATRICES * rows[0]) * shape.width + rows[0] * inputs
+    inference = _INFERENCE_MATRICES * nodes * shape.width
+    # A parameter has its gradient, Adam's two moments, the best value and a checkpoint.
+    floats = max(training, inference) + 4 * nodes * task.num_classes + 8 * shape.parameters
+    per_edge = _EDGE_BYTES if options.batching == "full" else _SAMPLED_EDGE_BYTES
+    return _FLOAT * floats + edges * (per_edge + 48 * weighted)
+
+
+def _rows_by_layer(options: Any, task: Task, layers: int, nodes: int, edges: int) -> list[float]:
+    if options.batching == "full":
+        return [nodes] * layers
+    reached = [min(options.batch_size, nodes)]
+    if options.batching == "cluster":
+        return reached * layers
+    reached[0] = min(reached[0], len(task.labels("train")))
+    degree = edges / sum(data.graph.num_nodes() for data in task.graphs)
+    for fanout in reversed(options.fanouts):
+        reached.insert(
+            0, min(nodes, reached[0] * (1 + (degree if fanout < 0 else min(fanout, degree))))
+        )
+    return reached[:-1] if len(options.fanouts) == layers else [reached[0]] * layers
+
+
+def plan(options: Any, task: Task, shape: Shape | None) -> tuple[Any, str]:
+    """The options with their batching settled, and a line that says how the run will go.
+
+    `shape` is None for someone else's model, whose memory is unknown.
+    """
+    asked = _with_implied_batching(options, shape)
+    if shape is None:
+        asked = asked if asked.batching else replace(asked, batching="full")
+        return asked, f"Training {_describe(asked)}."
+    limit = available_bytes() if options.max_memory is None else options.max_memory * _GB
+    open_ways = _ways(replace(asked, batching=None, batch_size=None, fanouts=None, recompute=None))
+    candidates = _ways(asked)
+    for way in candidates:
+        if (needed := estimate(way, task, shape)) <= limit:
+            return way, f"Training {_describe(way)}: about {_size(needed)} of {_size(limit)} free."
+    smaller = _ways(replace(asked, batch_size=None)) if asked.batch_size else []
+    fitting = [way for way in smaller + open_ways if estimate(way, task, shape) <= limit]
+    remedy = (
+        f"Use {_flags(fitting[0])}." if fitting else "Use a smaller --hidden, or fewer features."
+    )
+    raise InputError(
+        f"Training {_describe(candidates[-1])} needs about {_size(needed)}, and {_size(limit)} is "
+        f"free. {remedy}"
+    )
+
+
+def _with_implied_batching(options: Any, shape: Shape | None) -> Any:
+    implied = "neighbor" if options.fanouts else "cluster" if options.batch_size else None
+    batching = options.batching or implied or ("full" if options.recompute else None)
+    if any(fanout < 1 and fanout != -1 for fanout in options.fanouts or ()):
+        raise InputError(f"fanouts must be at least 1, or -1 for all, not {options.fanouts}.")
+    if options.fanouts and batching != "neighbor":
+        raise InputError(f"--fanouts needs --batching neighbor, not {batching}.")
+    if options.batch_size and batching == "full":
+        raise InputError("--batch-size needs --batching neighbor or cluster, not full.")
+    if options.workers and batching != "neighbor":
+        raise InputError("--workers needs --batching neighbor.")
+    if shape is None and options.recompute:
+        raise InputError("recompute needs a model that states its layers: a LayeredModel.")
+    options = replace(options, batching=batching)
+    if batching == "neighbor":
+        if shape is None and not options.fanouts:
+            raise InputError("Give fanouts, one for each layer of your model.")
+        fanouts = options.fanouts or _FANOUTS[: shape.layers if shape else None]
+        if shape and len(fanouts) > shape.layers:
+            raise InputError(
+                f"There are {len(fanouts)} fan-outs for {shape.layers} layers. Give at most one "
+                "for each layer."
+            )
+        options = replace(options, fanouts=fanouts)
+    if shape is None and batching in ("neighbor", "cluster"):
+        return _ways(options)[0]
+    return options
+
+
+def _ways(options: Any) -> list[Any]:
+    """The ways that the options leave open, fastest first."""
+    if options.batching is None:
+        exact = [False] if options.recompute is False else [False, True]
+        return [replace(options, batching="full", recompute=each) for each in exact] + _ways(
+            replace(options, batching="cluster")
+        )
+    if options.batching == "full" or options.batch_size:
+        return [options]
+    size = _NEIGHBOR_BATCH if options.batching == "neighbor" else _CLUSTER_BATCH
+    halvings = range((size // _SMALLEST_BATCH).bit_length())
+    return [replace(options, batch_size=size >> halving) for halving in halvings]
+
+
+def _describe(options: Any) -> str:
+    how = {
+        "full": "on the full graph",
+        "cluster": f"on clusters of {options.batch_size} nodes",
+        "neighbor": f"on {options.batch_size} nodes at a time with fan-outs {options.fanouts}",
+    }
+    return how[options.batching] + ", recomputing activations" * bool(options.recompute)
+
+
+def _flags(options: Any) -> str:
+    flags = f"--batching {options.batching}"
+    if options.batch_size:
+        flags += f" --batch-size {options.batch_size}"
+    return flags + " --recompute" * bool(options.recompute)
+
+
+def _size(count: float) -> str:
+    return f"{count / _GB:,.1f} GB" if count >= _GB else f"{count / (1 << 20):,.0f} MB"

@@ -1,0 +1,114 @@
+"""Logits, embeddings and labelled predictions for every node."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import dgl
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gcnii_dgl.batching.features import Features
+from gcnii_dgl.batching.inference import infer
+from gcnii_dgl.data.features import check_finite
+from gcnii_dgl.data.origin import ids_of, origin_of, schema_of
+from gcnii_dgl.errors import InputError, check_range
+from gcnii_dgl.nn.base import LayeredModel
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def predict(
+    model: nn.Module,
+    graph: dgl.DGLGraph,
+    batch_size: int | None = None,
+    *,
+    embeddings: bool = False,
+) -> Tensor:
+    """Exact logits of shape (nodes, classes), or the nodes' embeddings.
+
+    It goes layer by layer, `batch_size` nodes at a time, so memory does not grow with depth.
+    Features from `load_graph` are prepared as the model's training data was.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(
+            f"model must be run.model or from load_model, not a {type(model).__name__}."
+        )
+    if not isinstance(graph, dgl.DGLGraph) or "feat" not in graph.ndata:
+        raise InputError("graph must be a DGLGraph with ndata['feat']. See load_graph.")
+    if batch_size is not None:
+        check_range("batch_size", batch_size, 1, whole=True)
+    features = Features(_features_as_trained(model, graph), compress=False)
+    with _evaluating(model):
+        return infer(model, graph, features, graph.edata.get("weight"), batch_size, embeddings)
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def _features_as_trained(model: nn.Module, graph: dgl.DGLGraph) -> Tensor:
+    schema, origin = schema_of(model), origin_of(graph)
+    if schema.reading.get("directed") and origin.reading.get("directed") is False:
+        raise InputError(
+            "The model was trained on directed edges, and this graph was made undirected. Load "
+            "it with load_graph(..., like=model)."
+        )
+    if origin.source is None:
+        check_finite(graph.ndata["feat"], "ndata['feat']")
+    elif schema.encoding not in (None, origin.encoding):
+        return origin.source.encode(schema.encoding or {})
+    return graph.ndata["feat"]
+
+
+def class_names(model: nn.Module, count: int) -> list[str]:
+    names = schema_of(model).classes or []
+    return names + [str(index) for index in range(len(names), count)]
+
+
+def probabilities_of(model: nn.Module, logits: Tensor) -> Tensor:
+    logits = logits.cpu().to(torch.promote_types(logits.dtype, torch.float32))
+    return logits.sigmoid() if schema_of(model).multilabel else logits.softmax(1)
+
+
+def predict_table(
+    model: nn.Module,
+    graph: dgl.DGLGraph,
+    batch_size: int | None = None,
+    *,
+    probabilities: bool = False,
+    embeddings: bool = False,
+) -> "pd.DataFrame":
+    """A row for each node: id, label and confidence, and on request p_<class> and embedding_<i>.
+
+    Several labels are joined by semicolons. Their confidence is that of the least certain choice.
+    """
+    import pandas as pd
+
+    logits = hidden = predict(model, graph, batch_size, embeddings=embeddings)
+    if embeddings and isinstance(model, LayeredModel):
+        with _evaluating(model):
+            logits = model.decode(hidden)
+    chances = probabilities_of(model, logits).numpy()
+    names = np.array(class_names(model, chances.shape[1]), object)
+    if schema_of(model).multilabel:
+        label = [";".join(names[chosen]) for chosen in chances > 0.5]
+        confidence = np.maximum(chances, 1 - chances).min(1)
+    else:
+        label, confidence = names[chances.argmax(1)], chances.max(1)
+    tables = [pd.DataFrame({"id": ids_of(graph), "label": label, "confidence": confidence})]
+    if probabilities:
+        tables.append(pd.DataFrame(chances, columns=names).add_prefix("p_"))
+    if embeddings:
+        tables.append(pd.DataFrame(hidden.float().cpu().numpy()).add_prefix("embedding_"))
+    return pd.concat(tables, axis=1)

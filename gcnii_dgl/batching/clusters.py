@@ -1,14 +1,21 @@
-"""Batches of METIS parts, grouped at random."""
+"""Batches of METIS parts, grouped at random, with the neighbours that border on them.
+
+Without those neighbours a deep model never meets the edges between communities, and learns to
+trust the graph too much.
+"""
 
 from collections.abc import Iterator
 
+import dgl
 import torch
+from torch import Tensor
 
 from gcnii_dgl.batching.batch import Batch, Feed, LabelledGraph
 from gcnii_dgl.batching.partition import metis_parts
 from gcnii_dgl.batching.samples import batch_of, structure_of
 
-_PARTS_PER_BATCH = 4
+_PARTS_PER_BATCH = 8
+MAX_BORDER = 2  # Times the batch size.
 
 
 def cluster_feed(data: LabelledGraph, batch_size: int) -> Feed:
@@ -20,8 +27,19 @@ def cluster_feed(data: LabelledGraph, batch_size: int) -> Feed:
 
     def epoch() -> Iterator[Batch]:
         for group in torch.randperm(len(parts)).tensor_split(min(batches, len(parts))):
-            members = torch.cat([parts[index] for index in group])
+            members = torch.cat([parts[index] for index in group]).to(graph.idtype)
             if len(rows := is_train[members].nonzero().flatten()):
-                yield batch_of(data, graph.subgraph(members.to(graph.idtype)), members, rows)
+                ids = torch.cat([members, _border(graph, members, MAX_BORDER * batch_size)])
+                yield batch_of(data, graph.subgraph(ids), ids, rows)
 
     return epoch
+
+
+def _border(graph: dgl.DGLGraph, members: Tensor, limit: int) -> Tensor:
+    """Outside nodes with edges into the batch. Past the limit, a draw by their number of edges."""
+    neighbours, edges = graph.in_edges(members)[0].unique(return_counts=True)
+    outside = ~torch.isin(neighbours, members, assume_unique=True)
+    neighbours, edges = neighbours[outside], edges[outside]
+    if len(neighbours) <= limit:
+        return neighbours
+    return neighbours[torch.multinomial(edges.float(), limit)]

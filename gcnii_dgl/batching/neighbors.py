@@ -41,6 +41,7 @@ def neighbor_feed(
 ) -> Feed:
     """Blocks if each layer has a fan-out. With fewer, one neighbourhood that all layers run on."""
     graph = structure_of(data)
+    graph.create_formats_()  # Once, rather than again in every worker.
     train = data.nodes["train"].to(graph.idtype)
     if len(fanouts) == layers:
         sampler = dgl.dataloading.NeighborSampler(list(fanouts))

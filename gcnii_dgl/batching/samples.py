@@ -14,8 +14,7 @@ from gcnii_dgl.propagation.prepare import prepare
 def structure_of(data: LabelledGraph) -> dgl.DGLGraph:
     """The prepared graph without node data, so that samples never copy the features."""
     bare = dgl.graph(checked_edges(data.graph), num_nodes=data.graph.num_nodes())
-    # Formats are made here, once, rather than again in every loader worker.
-    return prepare(bare, data.edge_weight).formats("csc")
+    return prepare(bare, data.edge_weight)
 
 
 def batch_of(data: LabelledGraph, sample: Any, nodes: Tensor, rows: Tensor) -> Batch:

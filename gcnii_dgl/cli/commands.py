@@ -114,15 +114,23 @@ def info(data: str | None = _DATA, as_json: bool = _JSON, **options: Any) -> Non
     _print(facts if as_json else text.facts(facts), as_json)
 
 
-def main() -> None:
-    logger = logging.getLogger("gcnii_dgl")
-    logger.addHandler(logging.StreamHandler())
+def run_command(arguments: list[str]) -> None:
+    logger, handler = logging.getLogger("gcnii_dgl"), logging.StreamHandler()
+    level = logger.level
+    logger.addHandler(handler)
     logger.setLevel(logging.INFO)
-    logger.propagate = False
     try:
-        app(prog_name="gcnii")
+        app(arguments, prog_name="gcnii")
     except InputError as error:
         _print(f"Error: {error}", err=True)
         sys.exit(2)
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def main() -> None:
+    try:
+        run_command(sys.argv[1:])
     finally:
         gc.freeze()  # Collecting torch's and Numba's objects at exit takes most of a second.

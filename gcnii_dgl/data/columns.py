@@ -23,6 +23,8 @@ _ENTRY = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 _VECTOR = re.compile(
     rf"\[\s*{_ENTRY}([,\s]+{_ENTRY})*\s*\]|(?![1-9]\d{{0,2}}(,\d{{3}})+(\.\d*)?$){_ENTRY}(,\s*{_ENTRY}){{2,}}"
 )
+# Two numbers whose comma cannot be a decimal mark.
+_PAIR = re.compile(rf"{_ENTRY}, {_ENTRY}|[+-]?0\.\d*,{_ENTRY}|[+-]?\d+\.\d*,[+-]?\d+\.\d*")
 
 
 @dataclass
@@ -131,7 +133,9 @@ class Columns(Source):
             return True
         cells = (cell.as_py() for cell in column[:100])
         first = next((cell for cell in cells if cell), None)
-        return isinstance(first, str) and bool(_VECTOR.fullmatch(first))
+        if not isinstance(first, str):
+            return False
+        return bool(_VECTOR.fullmatch(first) or _PAIR.fullmatch(first))
 
     def _vectors(self, position: int) -> np.ndarray:
         """A missing vector is all zeros."""

@@ -50,11 +50,21 @@ def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGL
         from gcnii_dgl.data.tables import read_tables
 
         parts = read_tables(found, optional=set(remembered) - set(explicit))
-    elif unused := [name for name in _TABLE_OPTIONS if getattr(given, name) is not None]:
+    elif unused := [name for name in _not_for(data) if getattr(given, name) is not None]:
         raise InputError(f"--{unused[0].replace('_', '-')} applies to tables. Give --edges too.")
     else:
         parts = found
     return assemble(parts, chosen, schema.encoding)
+
+
+def _not_for(data: Any) -> tuple[str, ...]:
+    """The options that mean nothing for data that is not tables. A DGL graph has named fields."""
+    has_fields = str(data).endswith((".bin", ".dgl")) if is_path(data) else data is not None
+    return (
+        _TABLE_OPTIONS
+        if has_fields and not sp.issparse(data)
+        else (*_TABLE_OPTIONS, "label", "weight")
+    )
 
 
 def _read(data: Any, options: DataOptions) -> Parts | DataOptions:

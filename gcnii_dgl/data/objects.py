@@ -102,8 +102,9 @@ def networkx_options(graph: Any, options: DataOptions) -> DataOptions:
     ]
     nodes = pd.DataFrame(rows, index=pd.Index(ids, name="networkx_id"))
     weight = options.weight or "weight"
+    both_ways = graph.to_directed(as_view=True)
     edges = pd.DataFrame(
-        [(str(u), str(v), w) for u, v, w in graph.edges(data=weight)],
+        [(str(u), str(v), w) for u, v, w in both_ways.edges(data=weight)],
         columns=["source", "target", weight],
     )
     if edges[weight].isna().all():

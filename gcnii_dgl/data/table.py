@@ -227,7 +227,7 @@ def _read_delimited(path: Path, delimiter: str, names: list[str], skipped: int) 
             path,
             pyarrow.csv.ReadOptions(skip_rows=skipped, column_names=names, block_size=1 << 24),
             pyarrow.csv.ParseOptions(
-                delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         ).columns

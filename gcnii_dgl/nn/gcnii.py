@@ -277,6 +277,11 @@ class GCNII(LayeredModel):
     def decode(self, hidden: Tensor) -> Tensor:
         return self.output(hidden)
 
+    def __repr__(self) -> str:
+        """One line, where torch would print one for each layer."""
+        settings = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
+        return f"{type(self).__name__}({settings})"
+
     def parameter_groups(
         self, layer_decay: float = 0.01, weight_decay: float = 5e-4
     ) -> list[dict[str, Any]]:

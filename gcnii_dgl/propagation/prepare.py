@@ -48,6 +48,12 @@ class PreparedGraph(dgl.DGLGraph):
     remove_nodes = _forgetting(dgl.DGLGraph.remove_nodes)
     remove_edges = _forgetting(dgl.DGLGraph.remove_edges)
 
+    def sample_neighbors_fused(self, *args: Any, **kwargs: Any) -> dgl.DGLGraph:
+        """With 32-bit ids DGL fails to reset the table that it reuses, and corrupts later blocks."""
+        if self.idtype == torch.int32:
+            kwargs["mapping"] = None
+        return super().sample_neighbors_fused(*args, **kwargs)
+
 
 def prepare(graph: dgl.DGLGraph, edge_weight: Tensor | None = None) -> dgl.DGLGraph:
     """A copy of the graph, sharing its memory, whose blocks and subgraphs the layers can take.

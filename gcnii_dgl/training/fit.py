@@ -195,7 +195,15 @@ class _Fit:
         optimizer, validate = build_optimizer(model, options), partial(self._logits, split="val")
         work = sum(data.graph.num_nodes() for data in task.having("val"))
         trainer = Trainer(
-            model, optimizer, feed, validate, seed, options.epochs, options.patience, work
+            model,
+            optimizer,
+            feed,
+            validate,
+            seed,
+            options.epochs,
+            options.patience,
+            task.num_classes,
+            work,
         )
         if self.checkpoint:
             self.checkpoint.restore(trainer)

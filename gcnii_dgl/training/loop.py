@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from gcnii_dgl.batching.batch import Feed, call
-from gcnii_dgl.errors import DivergedError
+from gcnii_dgl.errors import DivergedError, InputError
 from gcnii_dgl.training.adam import Adam
+from gcnii_dgl.training.average import WeightAverage
 from gcnii_dgl.training.metrics import loss_of, score_of
 
 HISTORY = ("epoch", "train_loss", "val_loss", "val_accuracy", "seconds")
@@ -32,6 +33,7 @@ class Trainer:
     seed: int
     epochs: int
     patience: int
+    num_classes: int
     validation_work: int  # The nodes that a validation pass covers.
     history: list[dict[str, Any]] = field(default_factory=list)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
@@ -51,25 +53,26 @@ class Trainer:
         work = 0
         while work < self.validation_work and (not rows or rows[-1]["epoch"] < self.epochs):
             start, epoch = time.perf_counter(), self.epoch + len(rows) + 1
-            train_loss, nodes = self._train(epoch)
+            average = WeightAverage(self.model)
+            train_loss, nodes = self._train(epoch, average)
             work += _STEP_COST * nodes
             values = epoch, train_loss, None, None, time.perf_counter() - start
             rows.append(dict(zip(HISTORY, values, strict=True)))
-        with torch.no_grad():
+        with torch.no_grad(), average.in_place():
             logits, label = self.validate(self.model.eval())
+            weights = {key: value.clone() for key, value in self.model.state_dict().items()}
         loss = self._finite(loss_of(logits, label).item(), "validation", epoch)
         rows[-1].update(val_loss=loss, val_accuracy=score_of(logits, label))
         rows[-1]["seconds"] = time.perf_counter() - start
         self.history += rows
         if not self.best_epoch or loss < self.history[self.best_epoch - 1]["val_loss"]:
-            weights = {key: value.clone() for key, value in self.model.state_dict().items()}
             self.best_weights, self.best_epoch = weights, epoch
 
     def restore_best(self) -> None:
         self.model.load_state_dict(self.best_weights)
         self.model.eval()
 
-    def _train(self, epoch: int) -> tuple[float, int]:
+    def _train(self, epoch: int, average: WeightAverage) -> tuple[float, int]:
         """The mean loss, and how many nodes went in."""
         # An epoch's randomness depends on its number alone, so a run can resume at any epoch.
         seed = np.random.SeedSequence([self.seed, epoch]).generate_state(1)[0]
@@ -77,13 +80,23 @@ class Trainer:
         self.model.train()
         total, count, nodes = 0.0, 0, 0
         for batch in self.feed():
+            if count:
+                average.add()  # The weights after each step but the last, which `in_place` adds.
             logits = call(self.model, batch.graph, batch.feat, batch.edge_weight)
+            self._check_width(logits)
             loss = loss_of(logits[batch.rows], batch.label)
             loss.backward()
             self.optimizer.step()
             total += self._finite(loss.item(), "training", epoch) * len(batch.rows)
             count, nodes = count + len(batch.rows), nodes + len(batch.feat)
         return total / count, nodes
+
+    def _check_width(self, logits: Tensor) -> None:
+        if logits.ndim != 2 or logits.shape[1] < self.num_classes:
+            raise InputError(
+                f"The model gives logits of shape {tuple(logits.shape)}, but the labels have "
+                f"{self.num_classes} classes. It needs an output for each."
+            )
 
     def _finite(self, loss: float, split: str, epoch: int) -> float:
         if not math.isfinite(loss):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from gcnii_dgl.batching.clusters import MAX_BORDER
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.nn.base import segment_lengths
 from gcnii_dgl.training.task import Task
@@ -62,7 +63,7 @@ def _rows_by_layer(options: Any, task: Task, layers: int, nodes: int, edges: int
         return [nodes] * layers
     reached = [min(options.batch_size, nodes)]
     if options.batching == "cluster":
-        return reached * layers
+        return [min(nodes, options.batch_size * (1 + MAX_BORDER))] * layers
     reached[0] = min(reached[0], len(task.labels("train")))
     degree = edges / sum(data.graph.num_nodes() for data in task.graphs)
     for fanout in reversed(options.fanouts):

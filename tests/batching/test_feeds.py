@@ -1,0 +1,130 @@
+import dgl
+import numpy as np
+import pytest
+import torch
+from helpers import communities, random_graph, same_weights
+
+from gcnii_dgl import fit, load_graph, predict
+from gcnii_dgl.batching.clusters import cluster_feed
+from gcnii_dgl.batching.features import Features
+from gcnii_dgl.batching.neighbors import neighbor_feed
+from gcnii_dgl.batching.partition import metis_parts
+from gcnii_dgl.training.task import task_of
+
+WAYS = {
+    "blocks": {"fanouts": [3, 3, 3], "batch_size": 30},
+    "neighbourhood": {"fanouts": "3,3", "batch_size": 30},
+    "cluster": {"batching": "cluster", "batch_size": 60},
+}
+
+
+def numbered():
+    graph = communities()
+    graph.ndata["feat"][:, 0] = torch.arange(240)
+    return task_of(graph, None, None, 0, True).graphs[0]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda data: cluster_feed(data, 50),
+        lambda data: cluster_feed(data, 1),
+        lambda data: cluster_feed(data, 1000),
+        lambda data: neighbor_feed(data, [2, 2], 2, 32, 0),
+        lambda data: neighbor_feed(data, [2], 64, 32, 0),
+    ],
+)
+def test_every_training_node_comes_once_an_epoch_with_its_label(make):
+    data = numbered()
+    batches = list(make(data)())
+    nodes = torch.cat([batch.feat[batch.rows, 0] for batch in batches]).long()
+    assert nodes.sort().values.tolist() == data.nodes["train"].tolist()
+    assert torch.equal(torch.cat([batch.label for batch in batches]), nodes % 3)
+
+
+def test_a_deep_batch_does_not_grow_with_depth():
+    batches = neighbor_feed(numbered(), [2, 2], 64, 4, 0)()
+    assert max(len(batch.feat) for batch in batches) <= 4 * 3 * 3
+
+
+def test_clusters_bring_their_neighbours_up_to_a_limit():
+    data = numbered()
+    for batch in cluster_feed(data, 120)():
+        inside = batch.graph.in_degrees(batch.rows.int())
+        assert inside.tolist() == data.graph.in_degrees(batch.feat[batch.rows, 0].long()).tolist()
+    assert max(len(batch.feat) for batch in cluster_feed(data, 16)()) <= 4 * 16
+
+
+def test_workers_draw_new_samples_in_each_epoch():
+    feed = neighbor_feed(numbered(), [2], 1, 1000, 2)
+    first, second = ({int(n) for batch in feed() for n in batch.feat[:, 0]} for _ in range(2))
+    assert first != second
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_learns_and_repeats(way, weighted):
+    graph = communities()
+    if weighted:
+        graph.edata["weight"] = torch.rand(graph.num_edges()) + 0.5
+    first, second = (fit(graph, layers=3, hidden=16, epochs=8, **WAYS[way]) for _ in range(2))
+    assert first.val_accuracy > 0.85
+    assert same_weights(first.model, second.model)
+
+
+def test_workers_do_not_change_the_weights():
+    graph = communities(3000)
+    runs = [
+        fit(graph, layers=2, epochs=2, fanouts=[4, 4], batch_size=400, workers=n) for n in (0, 2, 2)
+    ]
+    assert same_weights(runs[0].model, runs[1].model)
+    assert same_weights(runs[1].model, runs[2].model)
+
+
+def test_a_costly_validation_waits_for_several_epochs():
+    graph = communities(3000)
+    graph.ndata["train_mask"][30:] = False
+    history = fit(graph, layers=2, epochs=40, patience=99, fanouts=[2, 2]).history
+    assert 2 <= history["val_loss"].count() <= 5
+    assert history["epoch"].tolist() == list(range(1, 41))
+    assert history["val_loss"].notna().iloc[-1]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "edges", "count"), [(50, 200, 1), (50, 0, 4), (9, 30, 20), (300, 100, 64)]
+)
+def test_parts_hold_each_node_once_and_leave_no_trace(
+    capfd, tmp_path, monkeypatch, nodes, edges, count
+):
+    monkeypatch.chdir(tmp_path)
+    parts = metis_parts(random_graph(nodes, edges).int(), count)
+    assert torch.cat(parts).sort().values.tolist() == list(range(nodes))
+    assert all(len(part) for part in parts)
+    assert (*capfd.readouterr(), list(tmp_path.iterdir())) == ("", "", [])
+
+
+def test_parts_follow_each_graph():
+    for shift in 0, 1:
+        order = torch.randperm(240)
+        graph = dgl.graph(tuple(order[ends] for ends in communities(seed=shift).edges()))
+        for part in metis_parts(graph, 3):
+            assert (order.argsort()[part] % 3).bincount().max() > 0.9 * len(part)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_mapped_features_are_read_in_batches(tmp_path, monkeypatch, dtype):
+    graph, path = communities(), tmp_path / "features.npy"
+    np.save(path, graph.ndata["feat"].numpy().astype(dtype))
+    graph = load_graph(graph, features=path)
+    with path.open("r+b") as file:  # A mapping sees the file change, and a copy does not.
+        file.seek(-np.dtype(dtype).itemsize, 2)
+        file.write(dtype(3).tobytes())
+    assert graph.ndata["feat"][-1, -1] == 3
+
+    sizes, rows = [], Features.rows
+    monkeypatch.setattr(Features, "rows", lambda *a: sizes.append(len(rows(*a))) or rows(*a))
+    monkeypatch.setattr("gcnii_dgl.batching.inference._BATCH_ELEMENTS", 16 * 80)
+    run = fit(graph, layers=2, hidden=16, epochs=8, batching="cluster", batch_size=60)
+    assert run.val_accuracy > 0.85
+    assert predict(run.model, graph, 50).shape == (240, 3)
+    assert max(sizes) <= 200

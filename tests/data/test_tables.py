@@ -1,0 +1,253 @@
+import gzip
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import torch
+from helpers import assert_close
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gcnii_dgl import InputError, describe, load_graph
+from gcnii_dgl.data.origin import ids_of, origin_of
+
+EDGES = "source,target,weight\n007,7,1.5\n7,NA,2.25\nNA,12345678901234567890,0\n"
+NODES = (
+    "id,size,town,label\n007,1.5,Oslo,cat\n7,2.5,Rome,dog\nNA,,Oslo,\n12345678901234567890,5,,cat\n"
+)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def read(edges=EDGES, nodes=NODES, **options):
+        for name, text in {"edges": edges, "nodes": nodes}.items():
+            if text is not None:
+                options[name] = tmp_path / f"{name}.csv"
+                options[name].write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_graph(**options)
+
+    return read
+
+
+def content(graph):
+    ids, classes = ids_of(graph).tolist(), [*(origin_of(graph).classes or []), None]
+    weights = graph.edata.get("weight", torch.ones(graph.num_edges())).tolist()
+    edges = sorted((ids[u], ids[v], w) for u, v, w in zip(*graph.edges(), weights, strict=True))
+    labels = [classes[label] for label in graph.ndata["label"]]
+    return ids, labels, edges, graph.ndata["feat"].to_dense().tolist()
+
+
+def test_a_clean_file(load):
+    ids, labels, edges, feat = content(load())
+    assert ids == ["007", "7", "NA", "12345678901234567890"]
+    assert labels == ["cat", "dog", None, "cat"]
+    assert len(edges) == 6
+    assert {("7", "007", 1.5), ("007", "7", 1.5), (ids[3], "NA", 0)} < set(edges)
+    spread = np.std([1.5, 2.5, 5])
+    expected = [
+        [-1.5 / spread, 0, 1, 0],
+        [-0.5 / spread, 0, 0, 1],
+        [0, 1, 1, 0],
+        [2 / spread, 0, 0, 0],
+    ]
+    assert_close(torch.tensor(feat), expected)
+
+
+def header(change):
+    return lambda text: change(text.split("\n")[0]) + text[text.index("\n") :]
+
+
+SAVED = {
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "CR": lambda text: text.replace("\n", "\r"),
+    "semicolons": lambda text: text.replace(",", ";"),
+    "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "spaces after commas": lambda text: text.replace(",", ", "),
+    "header case": header(lambda line: " " + line.title().replace(",", " , ")),
+    "commented header": lambda text: "# " + text,
+    "empty rows": lambda text: "\n" + text.replace("\n", "\n\n"),
+    "rows of delimiters": lambda text: text.replace("\n", "\n,,\n  \n"),
+    "title": lambda text: "Export of 3 May, final\n\n" + text,
+    "padded title": lambda text: "Export" + "," * text.split("\n")[0].count(",") + "\n" + text,
+    "separator line": lambda text: "sep=;\n" + text.replace(",", ";"),
+    "quotes": lambda text: "\n".join('"' + row.replace(",", '","') + '"' for row in text.split()),
+    "trailing delimiter": lambda text: text.replace("\n", ",\n"),
+    "index column": lambda text: "".join(
+        f"{n or ''},{row}\n" for n, row in enumerate(text.split())
+    ),
+    "repeated row": lambda text: text + text.split()[1],
+}
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_files_as_people_save_them(load, save):
+    assert content(load(save(EDGES), save(NODES))) == content(load())
+
+
+def test_gzip_parquet_and_frames(load, tmp_path):
+    expected, frames = content(load()), {}
+    for name, text in {"edges": EDGES, "nodes": NODES}.items():
+        (tmp_path / f"{name}.csv.gz").write_bytes(gzip.compress(text.encode()))
+        ids = dict.fromkeys(["id", "source", "target"], str)
+        frames[name] = pd.read_csv(
+            tmp_path / f"{name}.csv", dtype=ids, keep_default_na=False, na_values=[""]
+        )
+        frames[name].to_parquet(tmp_path / f"{name}.parquet")
+    for suffix in "csv.gz", "parquet":
+        assert content(load_graph(**{n: tmp_path / f"{n}.{suffix}" for n in frames})) == expected
+    assert content(load_graph(**frames)) == expected
+    assert (
+        content(load_graph(edges=frames["edges"], nodes=frames["nodes"].set_index("id")))
+        == expected
+    )
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [
+        "1,2\n2,9\n",
+        "1 2\n2   9 \n",
+        "# A graph\n# From\tTo\n1\t2\n2\t9\n",
+        "% x\n1 2\n2 9\n",
+        "u,v\n1,2\n2,9\n",
+    ],
+)
+@pytest.mark.parametrize("nodes", [None, "id,label\n1,a\n2,b\n9,a\n", "1,a\n2,b\n9,a\n"])
+def test_with_and_without_headers(load, edges, nodes):
+    ids, labels, pairs, _ = content(load(edges, nodes))
+    assert ids == ["1", "2", "9"]
+    assert labels == (["a", "b", "a"] if nodes else [None] * 3)
+    assert [pair[:2] for pair in pairs] == [("1", "2"), ("2", "1"), ("2", "9"), ("9", "2")]
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5), st.integers(0, 3)), min_size=1),
+    st.booleans(),
+)
+def test_edges_are_merged_with_their_largest_weight(rows, directed):
+    graph = load_graph(edges=pd.DataFrame(rows, columns=["a", "b", "weight"]), directed=directed)
+    largest = {
+        pair: w for u, v, w in sorted(rows, key=lambda row: row[2]) for pair in [(u, v), (v, u)]
+    }
+    expected = rows if directed else [(*pair, weight) for pair, weight in largest.items()]
+    assert content(graph)[2] == sorted((str(u), str(v), w) for u, v, w in expected)
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "expected"),
+    [
+        ([True, False, None], {}, [["True"], ["False"], []]),
+        ([10.0, 2.0, None], {}, [["10"], ["2"], []]),
+        (["NA", "EU", ""], {}, [["NA"], ["EU"], []]),
+        (["Paris, FR", "Lyon, FR", "Lyon, FR"], {}, [["Paris, FR"], ["Lyon, FR"], ["Lyon, FR"]]),
+        (["a;b", "b; c", ""], {}, [["a", "b"], ["b", "c"], []]),
+        (["a,b", "c", ""], {"multilabel": True}, [["a", "b"], ["c"], []]),
+        (["a;b", "a", "b"], {"multilabel": False}, [["a;b"], ["a"], ["b"]]),
+        ([["a", "b"], ["b"], None], {}, [["a", "b"], ["b"], []]),
+    ],
+)
+def test_labels(labels, options, expected):
+    nodes = pd.DataFrame({"id": [1, 2, 3], "label": labels})
+    graph = load_graph(edges=pd.DataFrame([[1, 2]]), nodes=nodes, **options)
+    classes, label = np.array(origin_of(graph).classes), graph.ndata["label"].numpy()
+    chosen = label > 0 if label.ndim == 2 else label[:, None] == np.arange(len(classes))
+    assert [sorted(classes[row]) for row in chosen] == expected
+
+
+def test_ids_labels_and_splits_never_become_features(load):
+    rows = "".join(
+        f"{n},{n % 2},{['train', 'val', 'test'][n % 3]},{n},name {n},{n % 4}\n" for n in range(12)
+    )
+    nodes = "key,kind,part,user_id,name,zone\n" + rows
+    options = {"id": "key", "label": "kind", "split_column": "part"}
+    facts = describe(load("0,1\n", nodes, **options))
+    assert facts["feature columns"] == {"zone": "number"}
+    assert facts["ignored node columns"].keys() == {"user_id", "name"}
+    assert facts["split"] == {"train": 4, "val": 4, "test": 4}
+    assert load("0,1\n", nodes, **options, categorical="zone").ndata["feat"].shape == (12, 4)
+    with pytest.raises(InputError, match="cannot be a feature"):
+        load("0,1\n", nodes, **options, feature_columns=["zone", "kind"])
+
+
+def test_made_splits_are_stratified_and_seeded(load):
+    nodes = "id,label\n" + "".join(
+        f"{n},{'a' if n < 100 else 'b' * (n < 110)}\n" for n in range(120)
+    )
+
+    def counts(graph):
+        masks = (graph.ndata[f"{name}_mask"] for name in ("train", "val", "test"))
+        return [graph.ndata["label"][mask].bincount().tolist() for mask in masks]
+
+    assert counts(load("0,1\n", nodes)) == [[60, 6], [20, 2], [20, 2]]
+    assert counts(load("0,1\n", nodes, labels_per_class=4)) == [[4, 4], [30, 3], [66, 3]]
+    first, again, other = (
+        load("0,1\n", nodes, seed=s).ndata["val_mask"].tolist() for s in (1, 1, 2)
+    )
+    assert first == again != other
+
+
+def test_feature_files(load, tmp_path):
+    matrix = sp.random(4, 100_000, density=1e-4, format="csr", random_state=0)
+    sp.save_npz(tmp_path / "x.npz", matrix)
+    feat = load(features=tmp_path / "x.npz").ndata["feat"]
+    assert feat.is_sparse
+    assert_close(feat.to_dense(), matrix.toarray())
+    lists = {"7": [2, 2], "NA": [], "007": [0, 10**15], "12345678901234567890": [2]}
+    (tmp_path / "x.json").write_text(json.dumps(lists))
+    assert content(load(features=tmp_path / "x.json"))[3] == [
+        [1, 0, 1],
+        [0, 1, 0],
+        [0, 0, 0],
+        [0, 1, 0],
+    ]
+    np.save(tmp_path / "x.npy", np.ones((3, 2)))
+    with pytest.raises(InputError, match=r"x.npy.*\(3, 2\).*4 nodes"):
+        load(features=tmp_path / "x.npy")
+    np.save(tmp_path / "y.npy", np.full((4, 2), np.inf))
+    with pytest.raises(InputError, match=r"y.npy: feature 0 in row 0 is inf"):
+        load(features=tmp_path / "y.npy")
+
+
+def test_grouped_digits_need_the_decimal_mark(load):
+    edges = 'source,target,weight\n007,7,"1,250"\n'
+    with pytest.raises(InputError, match=r"line 2.*1,250.*--decimal"):
+        load(edges)
+    assert [load(edges, decimal=mark).edata["weight"][0] for mark in ".,"] == [1250, 1.25]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"edges": EDGES + "\n7,07,1\n"}, "edges.csv, line 6: .*unknown node '07'.*nodes.csv"),
+        ({"edges": "8,7\n7,NA\n"}, "line 1: .*unknown node '8'"),
+        ({"edges": EDGES + "7,,1\n"}, "line 5: 'target' is empty"),
+        ({"edges": EDGES + "7,NA,-2\n"}, "line 5: .*negative"),
+        ({"edges": EDGES + "7,NA,\n"}, "line 5: .*missing"),
+        ({"edges": EDGES + "7,NA\n"}, "'7,NA' has 2 cells"),
+        ({"edges": "a,b\nc,d\n", "nodes": None}, "--edge-header"),
+        ({"edges": "7\nNA\n"}, "a source and a target"),
+        ({"edges": ""}, "edges.csv is empty"),
+        (
+            {"nodes": NODES + "7,2.5,Rome,cat\n"},
+            "nodes.csv, line 6: the id '7' is repeated.*'label'",
+        ),
+        ({"nodes": NODES + "8,inf,Rome,cat\n"}, "line 6: 'size' is inf"),
+        ({"nodes": NODES + "8,1e60,Rome,cat\n"}, "line 6: 'size' is 1e"),
+        ({"nodes": NODES + "8,big,Rome,cat\n"}, "line 6: 'size' is 'big'.*--categorical"),
+        ({"nodes": NODES + "1.23457E+19,1,Rome,cat\n"}, "rounded by a spreadsheet"),
+        ({"nodes": NODES.replace("Oslo", "Tromsø").encode("cp1252")}, "not UTF-8"),
+        ({"nodes": NODES.encode("utf-16")}, "not UTF-8"),
+        ({"nodes": "id,label\n007,1\n7,NA\n"}, "line 3: the label 'NA'"),
+        ({"nodes": "id,label,split\n007,a,train\n7,b,trian\n"}, "line 3: 'split' is 'trian'"),
+        ({"nodes": "id,label,train_mask,test_mask\n007,a,1,0\n7,b,1,1\n"}, "overlap.*node 7"),
+        ({"label": "lable"}, "no column 'lable'. Did you mean 'label'"),
+        ({"split": 2}, "no split number 2"),
+    ],
+)
+def test_bad_input_names_the_place(load, change, message):
+    with pytest.raises(InputError, match=message):
+        load(**change)

@@ -1,0 +1,45 @@
+import re
+
+import pytest
+from helpers import communities
+
+from gcnii_dgl import InputError, fit
+
+DEEP = {"layers": 64, "hidden": 16, "epochs": 1}
+
+
+@pytest.fixture(scope="module")
+def graph():
+    return communities(6000)
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "batching", "recompute"),
+    [(100, "full", False), (20, "full", True), (9, "cluster", None)],
+)
+def test_takes_the_fastest_way_that_fits_and_says_so(graph, caplog, megabytes, batching, recompute):
+    caplog.set_level("INFO", "gcnii_dgl")
+    options = fit(graph, **DEEP, max_memory=megabytes / 1024).options
+    assert (options.batching, options.recompute) == (batching, recompute)
+    (line,) = caplog.messages
+    assert batching in line
+    assert ("recomputing" in line) == bool(recompute)
+
+
+@pytest.mark.parametrize(
+    ("asked", "megabytes"),
+    [({"batching": "full"}, 20), ({"recompute": True}, 9), ({"batch_size": 6000}, 12)],
+)
+def test_a_refusal_names_options_that_fit(graph, asked, megabytes):
+    with pytest.raises(InputError, match="needs about") as refusal:
+        fit(graph, **DEEP, **asked, max_memory=megabytes / 1024)
+    batching, size, recompute = re.search(
+        r"Use --batching (\w+)(?: --batch-size (\d+))?( --recompute)?", str(refusal.value)
+    ).groups()
+    remedy = {"batching": batching, "batch_size": size and int(size), "recompute": bool(recompute)}
+    assert len(fit(graph, **DEEP, **remedy, max_memory=megabytes / 1024).history) == 1
+
+
+def test_a_huge_model_is_refused_without_being_built(graph):
+    with pytest.raises(InputError, match="smaller --hidden"):
+        fit(graph, layers=1000, hidden=65_536)

@@ -1,0 +1,129 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import communities, same_weights, tables
+from sklearn import metrics
+
+from gcnii_dgl import InputError, evaluate, fit, load_graph, predict, predict_table
+
+SMALL = {"layers": 2, "hidden": 16, "epochs": 15}
+
+
+@pytest.fixture(scope="module")
+def trained():
+    edges, nodes = tables()
+    nodes.loc[::10, "score"] = np.nan
+    return fit(load_graph(edges=edges, nodes=nodes), **SMALL), edges, nodes
+
+
+@pytest.mark.parametrize("like", [False, True])
+def test_order_and_new_nodes_do_not_change_predictions(trained, like):
+    run, edges, nodes = trained
+    expected = predict_table(run.model, load_graph(edges=edges, nodes=nodes), probabilities=True)
+    new = pd.DataFrame({"id": ["x", "y"], "height": [9e4, None], "score": 1.0, "town": "Agra"})
+    grown = pd.concat([new, nodes]).sample(frac=1, random_state=0).drop(columns="label")
+    graph = load_graph(
+        edges=edges.sample(frac=1, random_state=0).iloc[:, ::-1],
+        nodes=grown.iloc[:, ::-1].assign(extra=2.0).rename(columns=str.upper),
+        like=run.model if like else None,
+    )
+    table = predict_table(run.model, graph, batch_size=50, probabilities=True).set_index("id")
+    assert len(table) == 122
+    pd.testing.assert_frame_equal(table.loc[expected["id"]].reset_index(), expected, atol=1e-5)
+
+
+def test_the_table_follows_the_logits(trained):
+    run, edges, nodes = trained
+    graph = load_graph(edges=edges, nodes=nodes)
+    table = predict_table(run.model, graph, probabilities=True, embeddings=True)
+    chances = predict(run.model, graph).softmax(1).numpy()
+    assert list(table)[:7] == [
+        "id",
+        "label",
+        "confidence",
+        "p_blue",
+        "p_green",
+        "p_red",
+        "embedding_0",
+    ]
+    np.testing.assert_allclose(table.iloc[:, 3:6], chances, atol=1e-6)
+    np.testing.assert_allclose(table["confidence"], chances.max(1), atol=1e-6)
+    assert (table["label"] == nodes["label"]).mean() > 0.9
+
+
+def test_a_missing_column_or_other_features_are_refused(trained):
+    run, edges, nodes = trained
+    with pytest.raises(InputError, match=r"no column 'town'.*trained on"):
+        predict(run.model, load_graph(edges=edges, nodes=nodes.drop(columns="town")))
+    with pytest.raises(InputError, match="trained with the node table's columns"):
+        predict(run.model, load_graph(edges=edges, nodes=nodes, features=np.ones((120, 6))))
+
+
+def test_evaluation_leaves_out_the_training_nodes_in_any_order(trained):
+    run, edges, nodes = trained
+    shuffled = load_graph(edges=edges, nodes=nodes.sample(frac=1, random_state=1), seed=9)
+    figures = evaluate(run.model, shuffled)
+    assert (figures["nodes"], figures["accuracy"]) == (24, pytest.approx(run.test_accuracy))
+    assert evaluate(run.model, shuffled, subset="all")["nodes"] == 120
+    other = nodes.assign(label=np.roll(nodes["label"], 1))  # The same ids, but other nodes.
+    assert evaluate(run.model, load_graph(edges=edges, nodes=other))["nodes"] == 120
+
+
+def test_figures_match_classes_by_name(trained):
+    run, edges, nodes = trained
+    nodes = nodes.assign(label=nodes["label"].replace("green", "amber"))
+    graph = load_graph(edges=edges, nodes=nodes)
+    figures, chosen = (
+        evaluate(run.model, graph, subset="all"),
+        predict_table(run.model, graph)["label"],
+    )
+    report = metrics.classification_report(
+        nodes["label"], chosen, output_dict=True, zero_division=0
+    )
+    assert figures["accuracy"] == pytest.approx(report["accuracy"])
+    assert figures["macro_f1"] == pytest.approx(report["macro avg"]["f1-score"])
+    for name, own in figures["classes"].items():
+        assert list(own.values()) == pytest.approx(list(report[name].values()))
+
+
+def test_roc_auc_for_two_classes():
+    graph = communities(classes=2)
+    model, test = fit(graph, **SMALL | {"epochs": 1}).model, graph.ndata["test_mask"]
+    logits, label = predict(model, graph)[test], graph.ndata["label"][test]
+    margin = logits[:, 1] - logits[:, 0]
+    expected = (margin[label == 1][:, None] > margin[label == 0]).double().mean().item()
+    assert evaluate(model, graph)["roc_auc"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_test_labels_in_a_table_change_no_weight(several):
+    edges, nodes = tables()
+    nodes["split"] = ["train", "train", "val", "test"] * 30
+    nodes["label"] += ";dark" * several
+    first = fit(load_graph(edges=edges, nodes=nodes), **SMALL)
+    nodes.loc[nodes["split"] == "test", "label"] = "amber"
+    graph = load_graph(edges=edges, nodes=nodes)
+    second = fit(graph, **SMALL)
+    assert same_weights(first.model, second.model)
+    assert second.test_accuracy == evaluate(second.model, graph)["accuracy"] == 0
+
+
+def test_several_labels():
+    edges, nodes = tables()
+    nodes["label"] = nodes["label"].replace({"red": "blue;green"})
+    graph = load_graph(edges=edges, nodes=nodes)
+    run = fit(graph, **SMALL | {"epochs": 60})
+    assert (predict_table(run.model, graph)["label"] == nodes["label"]).mean() > 0.9
+    assert evaluate(run.model, graph)["accuracy"] == pytest.approx(run.test_accuracy)
+
+
+def test_learned_embeddings_follow_their_ids():
+    edges, nodes = tables()
+    nodes = nodes[["id", "label"]]
+    graph = load_graph(edges=edges, nodes=nodes)
+    run = fit(graph, **SMALL | {"epochs": 40})
+    assert run.test_accuracy > 0.9
+    backwards = predict(run.model, load_graph(edges=edges, nodes=nodes[::-1]))
+    np.testing.assert_allclose(backwards.flip(0), predict(run.model, graph), atol=1e-5)
+    with pytest.raises(InputError, match="none of those ids"):
+        predict(run.model, load_graph(edges=edges + "x"))

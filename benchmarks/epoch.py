@@ -85,7 +85,7 @@ def report(values, unit):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
-    parser.add_argument("--seconds", type=float, default=15, help="for each case's epochs")
+    parser.add_argument("--seconds", type=float, default=9, help="for each case's epochs")
     arguments = parser.parse_args()
     print(f"float32, {torch.get_num_threads()} threads. Each cell: ours / DGL / PyG.\n")
     print_header("case", "epoch, ms", "ratio", "inference, ms", "ratio", "memory, MB", "ratio")
@@ -94,7 +94,7 @@ def main():
         workers = {name: Worker(Contender, name, case) for name in ["ours", *PEERS]}
         epoch = median_seconds(workers, "epoch", arguments.seconds)
         memory = {name: worker.call("memory")[1] for name, worker in workers.items()}
-        inference = median_seconds(workers, "inference", 0)
+        inference = median_seconds(workers, "inference", arguments.seconds / 3, False)
         for worker in workers.values():
             worker.close()
         title = f"{label}, {case.layers} x {case.width}"

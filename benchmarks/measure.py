@@ -50,14 +50,15 @@ class Worker:
         self.pool.shutdown(wait=False)
 
 
-def median_seconds(workers, method, budget):
-    """Take turns, so that a noisy machine slows every contender alike. At least three rounds."""
+def median_seconds(workers, method, budget, warm_up=True):
+    """Take turns, so that a noisy machine slows every contender alike. At least two rounds."""
     for worker in workers.values():
         worker.ready.result()
     for worker in workers.values():
-        worker.call(method)
+        if warm_up:
+            worker.call(method)
     times, deadline, rounds = {name: [] for name in workers}, time.monotonic() + budget, 0
-    while rounds < 3 or time.monotonic() < deadline:
+    while rounds < 2 or time.monotonic() < deadline:
         rounds += 1
         for name, worker in workers.items():
             time.sleep(0.05)  # Lets the last contender's threads stop spinning.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import dgl
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gcnii_dgl.batching.features import Features
 
@@ -32,7 +32,7 @@ Feed = Callable[[], Iterator[Batch]]
 """One epoch's batches. All randomness comes from torch's generator."""
 
 
-def call(model: nn.Module, graph: Any, feat: Tensor, edge_weight: Any) -> Tensor:
+def call(model: Callable[..., Tensor], graph: Any, feat: Tensor, edge_weight: Any) -> Tensor:
     """Someone else's model need not take edge weights unless the graph has them."""
     return (
         model(graph, feat) if edge_weight is None else model(graph, feat, edge_weight=edge_weight)

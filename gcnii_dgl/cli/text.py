@@ -38,7 +38,7 @@ def scores(figures: dict[str, Any]) -> str:
     }
     width = max(map(len, ["class", *figures["classes"]]))
     rows = [
-        f"{name:<{width}}  {c['precision']:9.3f}  {c['recall']:6.3f}  {c['f1']:5.3f}  {c['nodes']:7,}"
+        f"{name:<{width}}  " + "{precision:9.3f}  {recall:6.3f}  {f1:5.3f}  {nodes:7,}".format(**c)
         for name, c in figures["classes"].items()
     ]
     return "\n".join(

@@ -17,7 +17,7 @@ from gcnii_dgl.errors import InputError
 
 
 def read_npz(path: Path) -> Parts:
-    """The layout of Platonov et al. (2023), or that of Shchur et al. (2018). Nothing is unpickled."""
+    """The layout of Platonov et al. (2023) or of Shchur et al. (2018). Nothing is unpickled."""
     with reading(path, KeyError), np.load(path, allow_pickle=False) as arrays:
         if "edges" in arrays and "node_features" in arrays:
             edges, feat = arrays["edges"], arrays["node_features"]

@@ -90,8 +90,8 @@ def _structure(parts: Parts, directed: bool) -> dgl.DGLGraph:
         weights = weights.ravel()
     if not directed:
         sources, targets, weights = _undirected(sources, targets, weights)
-    ends = tuple(torch.from_numpy(np.require(e, np.int64, "CW")) for e in (sources, targets))
-    graph = dgl.graph(ends, num_nodes=parts.count)
+    pair = tuple(torch.from_numpy(np.require(e, np.int64, ["C", "W"])) for e in (sources, targets))
+    graph = dgl.graph(pair, num_nodes=parts.count)
     if weights is not None:
         graph.edata["weight"] = torch.from_numpy(weights)
     return graph

@@ -219,7 +219,7 @@ def as_tensor(values: Any) -> Tensor:
         with _allowing_read_only():
             return torch.from_numpy(values)
     with np.errstate(over="ignore"):
-        return torch.from_numpy(np.require(values, np.float32, "CW"))
+        return torch.from_numpy(np.require(values, np.float32, ["C", "W"]))
 
 
 def check_finite(feat: Tensor, where: str) -> None:

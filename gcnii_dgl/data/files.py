@@ -20,7 +20,8 @@ def is_path(value: Any) -> bool:
 @contextmanager
 def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
     """Turn a library's complaint about this file into an InputError."""
-    damage = OSError, ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error
+    damage: tuple[type[Exception], ...]
+    damage = *errors, OSError, ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error
     try:
         yield
     except InputError:
@@ -31,7 +32,7 @@ def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
         raise InputError(
             f"{path} is not UTF-8 text. Save it as UTF-8 (CSV UTF-8 in Excel)."
         ) from None
-    except (*damage, *errors) as error:
+    except damage as error:
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
         raise InputError(f"Cannot read {path}: {reason}") from error
 

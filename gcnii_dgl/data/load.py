@@ -15,8 +15,18 @@ from gcnii_dgl.declare import checked, suggestion
 from gcnii_dgl.errors import InputError
 
 NAMES = ("digits", *planetoid.NAMES)
-_TABLE_OPTIONS = ("nodes", "id", "source", "target", "split_column", "feature_columns")
-_TABLE_OPTIONS += ("ignore_columns", "categorical", "edge_header", "node_header")
+_TABLE_OPTIONS = (
+    "nodes",
+    "id",
+    "source",
+    "target",
+    "split_column",
+    "feature_columns",
+    "ignore_columns",
+    "categorical",
+    "edge_header",
+    "node_header",
+)
 
 
 def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGLGraph:
@@ -32,7 +42,7 @@ def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGL
     Example:
         >>> import pandas as pd
         >>> edges = pd.DataFrame({"source": ["ann", "bob"], "target": ["bob", "cy"]})
-        >>> nodes = pd.DataFrame({"id": ["ann", "bob", "cy"], "age": [30, 41, 28], "label": ["a", "b", ""]})
+        >>> nodes = pd.DataFrame({"id": ["ann", "bob", "cy"], "label": ["a", "b", ""]})
         >>> graph = load_graph(edges=edges, nodes=nodes)
         >>> graph.num_edges(), graph.ndata["label"].tolist()
         (4, [0, 1, -1])

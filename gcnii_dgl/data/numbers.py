@@ -25,7 +25,7 @@ def is_missing(text: pa.ChunkedArray) -> pa.ChunkedArray:
 def numbers_in(
     table: Table, position: int, decimal: str | None, required: bool
 ) -> np.ndarray | None:
-    """float64, NaN where missing. None for a column of other text, unless numbers are `required`."""
+    """float64, NaN where missing. None for other text, unless numbers are `required`."""
     column = table.columns[position]
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         values = column.cast(pa.float64(), safe=False).to_numpy()

@@ -13,7 +13,7 @@ _VALIDATION_PER_CLASS = 30
 
 
 def is_labelled(label: np.ndarray) -> np.ndarray:
-    return label >= 0 if label.ndim == 1 else (label >= 0).all(1)
+    return label >= 0 if label.ndim == 1 else np.asarray((label >= 0).all(axis=1))
 
 
 def choose_split(masks: Masks, label: np.ndarray, options: DataOptions, where: str) -> Masks:

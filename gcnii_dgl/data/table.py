@@ -1,4 +1,4 @@
-"""A table of edges or nodes, from a file or a DataFrame, with every cell of a text file as typed."""
+"""A table of edges or nodes, from a file or a DataFrame. A text file's cells stay as typed."""
 
 import csv
 import io
@@ -78,7 +78,8 @@ class Table:
             return pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
         except pa.ArrowNotImplementedError:
             raise InputError(
-                f"{self.where}: column {self.names[position]!r} holds {column.type}, not single values."
+                f"{self.where}: column {self.names[position]!r} holds {column.type}, "
+                "not single values."
             ) from None
 
     def _whole_if_possible(self, position: int) -> pa.ChunkedArray:
@@ -89,8 +90,8 @@ class Table:
             return column
         if pc.max(pc.abs(column)).as_py() >= 2 ** (24 if column.type == pa.float32() else 53):
             raise InputError(
-                f"{self.where}: column {self.names[position]!r} holds long whole numbers as floats, "
-                "which has rounded them. Read it as text: dtype=str in pandas."
+                f"{self.where}: column {self.names[position]!r} holds long whole numbers as "
+                "floats, which has rounded them. Read it as text: dtype=str in pandas."
             )
         return column.cast(pa.int64())
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -49,8 +50,7 @@ def read_tables(options: DataOptions, optional: set[str]) -> Parts:
     parts.sources, parts.targets = np.split(numbers.to_numpy(), 2)
     parts.weights = None if weight is None else _weights(edges, weight, options.decimal)
 
-    used = {"source": first, "target": second, "weight": weight}
-    used = {role: position for role, position in used.items() if position is not None}
+    used = {"source": first, "target": second} | ({} if weight is None else {"weight": weight})
     # New data may leave out the header, so only the names that the user chose are kept.
     chosen = {role: getattr(options, role) for role in (*used, "decimal") if getattr(options, role)}
     if weight is not None:
@@ -167,7 +167,11 @@ def _read_nodes(nodes: Table, options: DataOptions, optional: set[str]) -> tuple
 
     roles = {"id": id_column, "label": label_column, "split": next(iter(split_columns), None)}
     used = {role: nodes.names[p] for role, p in roles.items() if p is not None}
-    reading = {"id": options.id, "label": options.label, "split_column": options.split_column}
+    reading: dict[str, Any] = {
+        "id": options.id,
+        "label": options.label,
+        "split_column": options.split_column,
+    }
     if nodes.has_header:  # So that a later file may order its columns in another way.
         reading |= {"id": used["id"] or None, "label": used.get("label")}
     reading["multilabel"] = label is not None and label.ndim == 2
@@ -211,13 +215,13 @@ def _check_repeats(
         pairs = zip(
             *(column.take(r).to_pylist() for r in (repeats, first_rows[repeats])), strict=True
         )
-        for row, (later, earlier) in zip(repeats, pairs, strict=True):
+        for row, (later, earlier) in zip(repeats.tolist(), pairs, strict=True):
             if later != earlier:
                 remedy = " For a row for each label, use --multilabel." * (position == label)
                 raise InputError(
-                    f"{nodes.place(row)}: the id {nodes.text(id_column)[row].as_py()!r} is repeated "
-                    f"with another {nodes.names[position]!r}: {later!r} after {earlier!r}. Keep "
-                    f"one row.{remedy}"
+                    f"{nodes.place(row)}: the id {nodes.text(id_column)[row].as_py()!r} is "
+                    f"repeated with another {nodes.names[position]!r}: {later!r} after "
+                    f"{earlier!r}. Keep one row.{remedy}"
                 )
 
 

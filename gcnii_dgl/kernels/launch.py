@@ -87,6 +87,6 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
 
 
 @numba.njit
-def share(count: int, part: int, parts: int) -> tuple[int, int]:
+def share(count: int, part: int, parts: int) -> tuple[Any, Any]:
     """The bounds of one part's equal share of `count` items."""
     return count * np.int64(part) // parts, count * (np.int64(part) + 1) // parts

@@ -34,7 +34,7 @@ def scratch(size: int) -> np.ndarray:
 
 @numba.njit
 def pack(weight: np.ndarray, scale: float, identity: float, lanes: int) -> np.ndarray:
-    """scale * weight + identity * I, as consecutive panels of `lanes` columns, padded with zeros."""
+    """scale * weight + identity * I, as panels of `lanes` columns, padded with zeros."""
     width = len(weight)
     panels = scratch(-(-width // lanes) * width * lanes)
     for column in range(0, width, lanes):

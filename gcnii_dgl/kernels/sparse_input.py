@@ -1,7 +1,7 @@
 """dropout(X) @ W for an X that is mostly zeros, such as a bag of words."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -159,7 +159,7 @@ def _without_beta_warnings() -> Iterator[None]:
 
 
 def csr_tensor(
-    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: Sequence[int]
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, ...]
 ) -> Tensor:
     indices = torch.from_numpy(starts).long(), torch.from_numpy(columns).long()
     with _without_beta_warnings():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import dgl
 import torch
@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.propagation import Propagation, propagation_of
 
-Graphs = dgl.DGLGraph | Sequence[dgl.DGLGraph]
+Graphs: TypeAlias = dgl.DGLGraph | Sequence[dgl.DGLGraph]
 Weights = Tensor | Sequence[Tensor | None] | None
 
 

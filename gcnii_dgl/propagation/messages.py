@@ -20,6 +20,9 @@ class _FixedIndex(HeteroGraphIndex):
     dtype = functools.cached_property(HeteroGraphIndex.dtype.fget)
     metagraph = functools.cached_property(HeteroGraphIndex.metagraph.fget)
 
+    num_nodes: Any
+    num_edges: Any
+
     def remember(self) -> None:
         self.metagraph.find_edge = {0: self.metagraph.find_edge(0)}.get
         self.num_nodes = {side: self.num_nodes(side) for side in (0, 1)}.get

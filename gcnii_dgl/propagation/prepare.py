@@ -49,7 +49,7 @@ class PreparedGraph(dgl.DGLGraph):
     remove_edges = _forgetting(dgl.DGLGraph.remove_edges)
 
     def sample_neighbors_fused(self, *args: Any, **kwargs: Any) -> dgl.DGLGraph:
-        """With 32-bit ids DGL fails to reset the table that it reuses, and corrupts later blocks."""
+        """With 32-bit ids DGL fails to reset a table that it reuses, and corrupts later blocks."""
         if self.idtype == torch.int32:
             kwargs["mapping"] = None
         return super().sample_neighbors_fused(*args, **kwargs)

@@ -46,8 +46,8 @@ def fresh_copy(model: nn.Module) -> nn.Module:
     """For a further run of the user's own model."""
     model = copy.deepcopy(model)
     for module in model.modules():
-        if hasattr(module, "reset_parameters"):
-            module.reset_parameters()
+        if reset := getattr(module, "reset_parameters", None):
+            reset()
     return model
 
 

@@ -120,8 +120,13 @@ def load_model(folder: str | os.PathLike, model: nn.Module | None = None) -> nn.
             model.load_state_dict(tensors, assign=True)
         else:
             model.load_state_dict(tensors)
-        known = (description[key] for key in ("classes", "multilabel", "features", "reading"))
-        model.gcnii_schema = Schema(*known, seen)  # type: ignore[assignment, call-arg, misc]
+        model.gcnii_schema = Schema(  # type: ignore[assignment]
+            classes=description["classes"],
+            multilabel=description["multilabel"],
+            encoding=description["features"],
+            reading=description["reading"],
+            seen=seen,
+        )
     return model.eval()
 
 

@@ -39,7 +39,8 @@ def test_csv_dataset_folders_are_read_afresh(tmp_path):
     meta = "dataset_name: d\nnode_data:\n- file_name: n.csv\nedge_data:\n- file_name: e.csv\n"
     (tmp_path / "meta.yaml").write_text(meta)
     (tmp_path / "n.csv").write_text(
-        'node_id,label,train_mask,val_mask,feat\n0,1,True,False,"0.5, 1"\n1,0,False,True,"2, 3"\n2,0,True,False,"4, 5"\n'
+        'node_id,label,train_mask,val_mask,feat\n0,1,True,False,"0.5, 1"\n'
+        '1,0,False,True,"2, 3"\n2,0,True,False,"4, 5"\n'
     )
     for target in 1, 2:
         (tmp_path / "e.csv").write_text(f"src_id,dst_id\n0,{target}\n")

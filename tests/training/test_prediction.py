@@ -105,7 +105,9 @@ def test_test_labels_in_a_table_change_no_weight(several):
     graph = load_graph(edges=edges, nodes=nodes)
     second = fit(graph, **SMALL)
     assert same_weights(first.model, second.model)
-    assert second.test_accuracy == evaluate(second.model, graph)["accuracy"] == 0
+    assert second.test_accuracy == 0
+    with pytest.raises(InputError, match="none of the model's classes"):
+        evaluate(second.model, graph)
 
 
 def test_several_labels():

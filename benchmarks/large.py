@@ -1,0 +1,149 @@
+"""Depth and scale on generated graphs.
+
+python benchmarks/large.py recompute   64 layers x 128, exact, on 169k nodes
+python benchmarks/large.py scale       32 layers x 64 in clusters, on 200k and on 2M nodes
+python benchmarks/large.py sampled     a sampled epoch beside plain DGL and torch
+"""
+
+import argparse
+import math
+import time
+
+import graphs
+import torch
+import torch.nn.functional as F
+from measure import Worker, median_seconds, print_header, print_row, status_mb
+from peers import Peer
+
+from gcnii_dgl import GCNII, fit, predict, prepare
+from gcnii_dgl.batching.neighbors import neighbor_feed
+from gcnii_dgl.training.task import task_of
+
+import dgl  # isort: skip
+import dgl.function as fn  # isort: skip
+
+
+class Step:
+    def __init__(self, recompute):
+        self.graph = graphs.by_name("generated")
+        self.model = GCNII(128, 128, 40, 64, dropout=0.5, recompute=recompute)
+
+    def step(self):
+        data = self.graph.ndata
+        logits, mask = self.model(self.graph, data["feat"]), data["train_mask"]
+        F.cross_entropy(logits[mask], data["label"][mask]).backward()
+
+    def peak(self):
+        return status_mb("VmHWM")
+
+
+def recompute(_):
+    workers = {name: Worker(Step, name == "recompute") for name in ("keep all", "recompute")}
+    seconds = median_seconds(workers, "step", 0)
+    print_header("activations", "seconds a step", "ratio", "peak RSS, MB")
+    for name, worker in workers.items():
+        ratio, peak = seconds[name] / seconds["keep all"], worker.call("peak")[1]
+        print_row(name, f"{seconds[name]:.1f}", f"{ratio:.2f}", f"{peak:,.0f}")
+
+
+class Scale:
+    def __init__(self, nodes, epochs):
+        self.graph, self.epochs = graphs.generated(nodes, 10 * nodes, 100, 10), epochs
+
+    def run(self):
+        start = time.perf_counter()
+        run = fit(self.graph, layers=32, hidden=64, batching="cluster", epochs=self.epochs)
+        fitted = time.perf_counter()
+        label = predict(run.model, self.graph).argmax(1)
+        predicted, mask = time.perf_counter(), self.graph.ndata["test_mask"]
+        accuracy = (label == self.graph.ndata["label"])[mask].float().mean()
+        seconds = fitted - start, run.history["seconds"].mean(), predicted - fitted
+        return *(f"{each:.0f}" for each in seconds), f"{status_mb('VmHWM'):,.0f}", f"{accuracy:.1%}"
+
+
+def scale(arguments):
+    print_header("nodes", "fit, s", "of which an epoch, s", "predict, s", "peak RSS, MB", "test")
+    for nodes in arguments.nodes:
+        worker = Worker(Scale, nodes, arguments.epochs)
+        print_row(f"{nodes:,}", *worker.call("run")[1])
+        worker.close()
+
+
+class PlainBlocks(Peer):
+    """The same model as ours on blocks, as one would write it with DGL and torch alone."""
+
+    def __init__(self, in_feats, width, classes, num_layers, dropout):
+        layers = [torch.nn.Linear(width, width, bias=False) for _ in range(num_layers)]
+        super().__init__(in_feats, width, classes, layers, dropout)
+
+    def forward(self, blocks, feat):
+        hidden = initial = self.encode(feat)
+        for number, (layer, block) in enumerate(zip(self.layers, blocks, strict=True), 1):
+            count, beta = block.num_dst_nodes(), math.log(0.5 / number + 1)
+            block.srcdata["h"] = scaled = self.drop(hidden) * block.srcdata["norm"]
+            block.update_all(fn.copy_u("h", "m"), fn.mean("m", "h"))
+            summed = scaled[:count].addcmul(block.dstdata["h"], block.dstdata["degree"])
+            initial = initial[:count]
+            support = (0.1 * initial).addcmul_(summed, 0.9 * block.dstdata["norm"])
+            hidden = support.addmm(support, layer.weight, beta=1 - beta, alpha=beta).relu_()
+        return self.output(self.drop(hidden))
+
+
+class Sampled:
+    """Ten batches of 1,024 nodes, with fan-outs 10,10,10 and width 128."""
+
+    def __init__(self, name):
+        self.name, self.graph = name, graphs.by_name("generated").long()
+        self.train = self.graph.ndata["train_mask"].nonzero().flatten()[:10_240]
+        shape = 128, 128, 40, 3
+        self.model = (PlainBlocks if name == "plain" else GCNII)(*shape, dropout=0.5)
+        self.optimizer = torch.optim.Adam(self.model.parameter_groups(), lr=0.01, fused=True)
+        if name == "plain":
+            self.graph.ndata["degree"] = self.graph.in_degrees().float().unsqueeze(1)
+            self.graph.ndata["norm"] = (self.graph.ndata["degree"] + 1).rsqrt()
+        else:
+            self.graph = prepare(self.graph)
+        sampler = dgl.dataloading.NeighborSampler([10, 10, 10])
+        self.loader = dgl.dataloading.DataLoader(
+            self.graph, self.train, sampler, batch_size=1024, shuffle=True
+        )
+        if name == "fit":
+            self.graph.ndata["train_mask"][self.train[-1] + 1 :] = False
+            self.feed = neighbor_feed(
+                task_of(self.graph, None, None, 0, True).graphs[0], [10] * 3, 3, 1024, 0
+            )
+
+    def batches(self):
+        if self.name == "fit":
+            return ((batch.graph, batch.feat, batch.label) for batch in self.feed())
+        return ((b, b[0].srcdata["feat"], b[-1].dstdata["label"]) for *_, b in self.loader)
+
+    def epoch(self):
+        for blocks, feat, label in self.batches():
+            self.optimizer.zero_grad()
+            F.cross_entropy(self.model(blocks, feat), label).backward()
+            self.optimizer.step()
+
+
+def sampled(_):
+    titles = {
+        "plain": "plain DGL and torch",
+        "loader": "ours, DGL's DataLoader",
+        "fit": "ours, fit's batches",
+    }
+    seconds = median_seconds({name: Worker(Sampled, name) for name in titles}, "epoch", 20)
+    print_header("model and loader", "seconds an epoch", "ratio")
+    for name, title in titles.items():
+        print_row(title, f"{seconds[name]:.2f}", f"{seconds['plain'] / seconds[name]:.1f}x")
+
+
+if __name__ == "__main__":
+    parts = {"recompute": recompute, "scale": scale, "sampled": sampled}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--nodes", type=int, nargs="+", default=[200_000, 2_000_000])
+    parser.add_argument("--epochs", type=int, default=1)
+    arguments = parser.parse_args()
+    parts[arguments.part](arguments)

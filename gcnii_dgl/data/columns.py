@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -123,9 +124,11 @@ class Columns(Source):
         return np.stack([scaled, missing] if rule["flag_missing"] else [scaled], 1)
 
     def _categories(self, position: int) -> pa.ChunkedArray:
+        """Letter case and Unicode form do not make another category."""
         text = self.table.text(position).take(self.rows)
-        lower = pc.utf8_lower(text)  # Programs spell booleans in different cases.
-        return pc.if_else(pc.is_in(lower, pa.array(["true", "false"])), lower, text)
+        if not pc.all(pc.string_is_ascii(text)).as_py():
+            text = pa.chunked_array([[normalize("NFKC", cell) for cell in text.to_pylist()]])
+        return pc.utf8_lower(text)
 
     def _holds_vectors(self, position: int) -> bool:
         column = self.table.columns[position]

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from unicodedata import normalize
 
 import dgl
 import numpy as np
@@ -18,7 +19,7 @@ def class_key(name: str) -> str:
     if name.lower() in ("true", "false"):
         return name.lower()
     whole = name.removesuffix(".0")
-    return whole if whole.removeprefix("-").isdigit() else name
+    return whole if whole.removeprefix("-").isdigit() else normalize("NFC", name)
 
 
 def fingerprint(tensors: Iterable[Tensor | None]) -> str:

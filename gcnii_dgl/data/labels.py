@@ -52,6 +52,7 @@ def read_labels(
         class_key(name): name for name in sorted({n for c in cells for n in c}, reverse=True)
     }
     keys = sorted(spelling, key=lambda key: (0, float(key), key) if is_number(key) else (1, 0, key))
+    _check_letter_case(table, keys)
     number = {key: index for index, key in enumerate(keys)}
     numbered = [[number[class_key(name)] for name in cell] for cell in cells]
     classes = [spelling[key] for key in keys]
@@ -68,6 +69,17 @@ def read_labels(
     np.maximum.at(label, node_of_row, by_cell[codes])
     label[~label.any(1)] = -1
     return label, classes
+
+
+def _check_letter_case(table: Table, names: list[str]) -> None:
+    """Single letters may be classes in both cases. Longer names that differ so are likely slips."""
+    first: dict[str, str] = {}
+    for name in names:
+        if len(name) > 1 and (other := first.setdefault(name.casefold(), name)) != name:
+            raise InputError(
+                f"{table.where}: the labels {other!r} and {name!r} differ only in letter case. "
+                "Spell them alike, or give them different names."
+            )
 
 
 def _are_lists(texts: list[str], cells: list[tuple[str, ...]]) -> bool:

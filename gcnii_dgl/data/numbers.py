@@ -50,8 +50,7 @@ def _parse(table: Table, position: int, decimal: str | None, required: bool) -> 
             pass
     missing = is_missing(typed)
     text = pc.replace_substring(pc.if_else(missing, None, typed), "\N{MINUS SIGN}", "-")
-    if decimal is None and _has_decimal_commas(text):
-        decimal = ","
+    decimal = decimal or _evident_mark(text)
     if decimal:
         grouped = pc.match_substring_regex(text, _THOUSANDS[decimal])
         text = pc.if_else(grouped, pc.replace_substring(text, ",."[decimal == ","], ""), text)
@@ -73,10 +72,18 @@ def _parse(table: Table, position: int, decimal: str | None, required: bool) -> 
     raise InputError(f"{table.place(row)}: {name!r} is {value!r}, not a plain number. {remedy}.")
 
 
-def _has_decimal_commas(text: pa.ChunkedArray) -> bool:
-    """Whether some comma cannot be one that groups thousands, and no cell has a point."""
+def _evident_mark(text: pa.ChunkedArray) -> str | None:
+    """The decimal mark, if some cell can be read in one way only. 1,250 alone cannot."""
+
+    def occurs(pattern: str) -> bool:
+        return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
+    if occurs(r"^[+-]?\d[\d,]*,\d{3}\.\d+$"):
+        return "."
+    if occurs(r"^[+-]?\d[\d.]*\.\d{3},\d+$"):
+        return ","
     certain = pc.and_not(
         pc.match_substring_regex(text, _DECIMAL_COMMA),
         pc.match_substring_regex(text, _THOUSANDS["."]),
     )
-    return bool(pc.any(certain).as_py()) and not pc.any(pc.match_substring(text, ".")).as_py()
+    return "," if pc.any(certain).as_py() and not occurs(r"\.") else None

@@ -48,6 +48,7 @@ def read_tables(options: DataOptions, optional: set[str]) -> Parts:
     if numbers.null_count:
         raise _unknown_node(edges, nodes, ends, numbers)
     parts.sources, parts.targets = np.split(numbers.to_numpy(), 2)
+    _check_last_row(parts, ids[-1].as_py() if len(ids) else "")
     parts.weights = None if weight is None else _weights(edges, weight, options.decimal)
 
     used = {"source": first, "target": second} | ({} if weight is None else {"weight": weight})
@@ -61,6 +62,17 @@ def read_tables(options: DataOptions, optional: set[str]) -> Parts:
         name for position, name in enumerate(edges.names) if position not in used.values()
     ]
     return parts
+
+
+def _check_last_row(parts: Parts, last_id: str) -> None:
+    """A spreadsheet's row of totals would skew the scale of every column."""
+    if key_of(last_id.rstrip(":")) not in ("total", "totals", "grand_total", "sum"):
+        return
+    if max(parts.sources.max(initial=-1), parts.targets.max(initial=-1)) < parts.count - 1:
+        raise InputError(
+            f"{parts.where}: the last row, {last_id!r}, has no edges and looks like a row of "
+            "totals. Remove it or, if it is a node, move it up."
+        )
 
 
 def _first_row(table: Table) -> list[str]:

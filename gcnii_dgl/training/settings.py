@@ -22,6 +22,8 @@ def completed(options: Options, name: str | None) -> Options:
     values: dict[str, Any] = _PAPER | dict(zip(_COLUMNS, row, strict=True))
     if row is _UNNAMED:
         values["weight_decay"] = 1e-5
+    if name == "digits":
+        values["epochs"] = 300
     return replace(options, **{k: v for k, v in values.items() if getattr(options, k) is None})
 
 

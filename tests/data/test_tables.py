@@ -79,6 +79,7 @@ SAVED = {
     "index column": lambda text: "".join(
         f"{n or ''},{row}\n" for n, row in enumerate(text.split())
     ),
+    "category case": lambda text: text.replace("Oslo", "OSLO", 1),
     "repeated row": lambda text: text + text.split()[1],
 }
 
@@ -217,6 +218,8 @@ def test_grouped_digits_need_the_decimal_mark(load):
     with pytest.raises(InputError, match=r"line 2.*1,250.*--decimal"):
         load(edges)
     assert [load(edges, decimal=mark).edata["weight"][0] for mark in ".,"] == [1250, 1.25]
+    for typed in "1,250.5", "1.250,5":
+        assert load(edges.replace("1,250", typed)).edata["weight"][0] == 1250.5
 
 
 @pytest.mark.parametrize(
@@ -244,6 +247,8 @@ def test_grouped_digits_need_the_decimal_mark(load):
         ({"nodes": "id,label\n007,1\n7,NA\n"}, "line 3: the label 'NA'"),
         ({"nodes": "id,label,split\n007,a,train\n7,b,trian\n"}, "line 3: 'split' is 'trian'"),
         ({"nodes": "id,label,train_mask,test_mask\n007,a,1,0\n7,b,1,1\n"}, "overlap.*node 7"),
+        ({"nodes": NODES + "Total,9,,\n"}, "row of totals"),
+        ({"nodes": NODES + "8,1,Rome,Cat\n"}, "'Cat' and 'cat' differ only in letter case"),
         ({"label": "lable"}, "no column 'lable'. Did you mean 'label'"),
         ({"split": 2}, "no split number 2"),
     ],

@@ -26,6 +26,7 @@ class Batch(NamedTuple):
     edge_weight: Any
     rows: Tensor  # Of the model's output, one for each label.
     label: Tensor
+    ends_step: bool = True  # Otherwise its gradient joins the next batch's.
 
 
 Feed = Callable[[], Iterator[Batch]]

@@ -16,6 +16,13 @@ from gcnii_dgl.batching.samples import batch_of, structure_of
 
 _PARTS_PER_BATCH = 8
 MAX_BORDER = 2  # Times the batch size.
+# Where labels are few, a cluster has a handful, mostly of one class: too noisy a step by itself.
+_MIN_LABELS_PER_STEP = 128
+
+
+def steps_per_epoch(data: LabelledGraph, batch_size: int) -> int:
+    batches = -(-data.graph.num_nodes() // batch_size)
+    return max(1, min(batches, len(data.nodes["train"]) // _MIN_LABELS_PER_STEP))
 
 
 def cluster_feed(data: LabelledGraph, batch_size: int) -> Feed:
@@ -24,13 +31,18 @@ def cluster_feed(data: LabelledGraph, batch_size: int) -> Feed:
     parts = metis_parts(data.graph, batches * _PARTS_PER_BATCH if batches > 1 else 1)
     graph = structure_of(data)
     is_train = torch.zeros(nodes, dtype=torch.bool).index_fill_(0, data.nodes["train"], True)
+    labels = len(data.nodes["train"])
+    most_steps = max(1, labels // _MIN_LABELS_PER_STEP)
 
     def epoch() -> Iterator[Batch]:
+        done = 0
         for group in torch.randperm(len(parts)).tensor_split(min(batches, len(parts))):
             members = torch.cat([parts[index] for index in group]).to(graph.idtype)
             if len(rows := is_train[members].nonzero().flatten()):
                 ids = torch.cat([members, _border(graph, members, MAX_BORDER * batch_size)])
-                yield batch_of(data, graph.subgraph(ids), ids, rows)
+                before, done = done, done + len(rows)
+                ends_step = done * most_steps // labels > before * most_steps // labels
+                yield batch_of(data, graph.subgraph(ids), ids, rows)._replace(ends_step=ends_step)
 
     return epoch
 

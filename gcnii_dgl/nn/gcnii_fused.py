@@ -21,6 +21,11 @@ from gcnii_dgl.kernels.matmul import BLOCK, PANEL_BITS
 from gcnii_dgl.propagation import Propagation
 
 _UNSCALED = Scaling()
+_is_autocasting: Callable[[], bool] = (
+    partial(torch.is_autocast_enabled, "cpu")
+    if torch.__version__ >= "2.4"
+    else torch.is_autocast_cpu_enabled
+)
 
 
 class LayerSpec(NamedTuple):
@@ -35,7 +40,7 @@ Equation = Callable[[LayerSpec, Tensor, Tensor, Tensor, Tensor | None], Tensor]
 
 
 def covers(propagate: Propagation, *tensors: Any) -> bool:
-    return propagate.covers(*tensors) and not torch.is_autocast_cpu_enabled()
+    return propagate.covers(*tensors) and not _is_autocasting()
 
 
 def run(

@@ -25,21 +25,24 @@ class Adam:
         return [tensor for state in self.state.values() for tensor in state]
 
     @torch.no_grad()
-    def step(self) -> None:
+    def step(self, gradient_scale: float = 1.0) -> None:
         """Apply the gradients and clear them."""
         for group in self.groups:
             weights = [weight for weight in group["params"] if weight.grad is not None]
             if not weights:
                 continue
             means, squares, steps = map(list, zip(*map(self.state.get, weights), strict=True))
+            grads = [weight.grad.to_dense().contiguous() for weight in weights]
+            # The fused kernel reads each tensor's memory in order, whatever its strides.
+            fused = (_FUSED_ON_CPU or weights[0].is_cuda) and all(map(Tensor.is_contiguous, weights))
             adam(
                 weights,
-                [weight.grad.to_dense().contiguous() for weight in weights],
+                grads if gradient_scale == 1 else [grad * gradient_scale for grad in grads],
                 means,
                 squares,
                 [],
                 steps,
-                fused=_FUSED_ON_CPU or weights[0].is_cuda,
+                fused=fused,
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.999,

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from gcnii_dgl.batching.batch import Feed, LabelledGraph, in_random_order, whole_graph
-from gcnii_dgl.batching.clusters import cluster_feed
+from gcnii_dgl.batching.clusters import cluster_feed, steps_per_epoch
 from gcnii_dgl.batching.inference import infer
 from gcnii_dgl.batching.neighbors import neighbor_feed
 from gcnii_dgl.data.files import check_writable, is_path
@@ -170,9 +170,10 @@ class _Fit:
         check_same(self.identity | self.options.recorded(), stored, folder)
 
     def _steps(self, data: LabelledGraph) -> int:
-        is_neighbor = self.options.batching == "neighbor"
-        nodes = len(data.nodes["train"]) if is_neighbor else data.graph.num_nodes()
-        return -(-nodes // (self.options.batch_size or nodes))
+        batching, size = self.options.batching, self.options.batch_size
+        if batching == "cluster":
+            return steps_per_epoch(data, size)
+        return -(-len(data.nodes["train"]) // size) if batching == "neighbor" else 1
 
     def _feed(self, data: LabelledGraph) -> Feed:
         options = self.options

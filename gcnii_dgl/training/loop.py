@@ -79,14 +79,18 @@ class Trainer:
         torch.default_generator.manual_seed(int(seed))
         self.model.train()
         total, count, nodes = 0.0, 0, 0
+        pending: list[int] = []  # How many labels each batch of this step has.
         for batch in self.feed():
-            if count:
-                average.add()  # The weights after each step but the last, which `in_place` adds.
+            if count and not pending:
+                average.add()  # After each step but the last, which `in_place` adds.
             logits = call(self.model, batch.graph, batch.feat, batch.edge_weight)
             self._check_width(logits)
             loss = loss_of(logits[batch.rows], batch.label)
-            loss.backward()
-            self.optimizer.step()
+            pending.append(len(batch.rows))
+            (loss * (pending[-1] / pending[0])).backward()
+            if batch.ends_step:
+                self.optimizer.step(gradient_scale=pending[0] / sum(pending))
+                pending = []
             total += self._finite(loss.item(), "training", epoch) * len(batch.rows)
             count, nodes = count + len(batch.rows), nodes + len(batch.feat)
         return total / count, nodes

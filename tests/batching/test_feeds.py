@@ -55,6 +55,15 @@ def test_clusters_bring_their_neighbours_up_to_a_limit():
     assert max(len(batch.feat) for batch in cluster_feed(data, 16)()) <= 4 * 16
 
 
+def test_clusters_with_few_labels_add_up_to_the_full_graphs_step():
+    """Without edges no batch misses anything, so only the order of a sum differs."""
+    graph = communities()
+    graph.remove_edges(torch.arange(graph.num_edges()))
+    options = {"layers": 2, "epochs": 5, "dropout": 0, "weight_decay": 0.1}
+    full, clusters = fit(graph, **options), fit(graph, **options, batch_size=50)
+    torch.testing.assert_close(predict(clusters.model, graph), predict(full.model, graph))
+
+
 def test_workers_draw_new_samples_in_each_epoch():
     feed = neighbor_feed(numbered(), [2], 1, 1000, 2)
     first, second = ({int(n) for batch in feed() for n in batch.feat[:, 0]} for _ in range(2))
@@ -67,7 +76,7 @@ def test_each_way_learns_and_repeats(way, weighted):
     graph = communities()
     if weighted:
         graph.edata["weight"] = torch.rand(graph.num_edges()) + 0.5
-    first, second = (fit(graph, layers=3, hidden=16, epochs=8, **WAYS[way]) for _ in range(2))
+    first, second = (fit(graph, layers=3, hidden=16, epochs=25, **WAYS[way]) for _ in range(2))
     assert first.val_accuracy > 0.85
     assert same_weights(first.model, second.model)
 
@@ -124,7 +133,7 @@ def test_mapped_features_are_read_in_batches(tmp_path, monkeypatch, dtype):
     sizes, rows = [], Features.rows
     monkeypatch.setattr(Features, "rows", lambda *a: sizes.append(len(rows(*a))) or rows(*a))
     monkeypatch.setattr("gcnii_dgl.batching.inference._BATCH_ELEMENTS", 16 * 80)
-    run = fit(graph, layers=2, hidden=16, epochs=8, batching="cluster", batch_size=60)
+    run = fit(graph, layers=2, hidden=16, epochs=25, batching="cluster", batch_size=60)
     assert run.val_accuracy > 0.85
     assert predict(run.model, graph, 50).shape == (240, 3)
     assert max(sizes) <= 200

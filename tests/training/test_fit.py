@@ -56,14 +56,15 @@ def test_test_labels_change_no_weight():
     assert run.test_accuracy == 0
 
 
-def test_adam_equals_torchs():
-    ours, theirs = (torch.nn.Parameter(torch.linspace(-1, 1, 12)) for _ in "ab")
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_adam_equals_torchs(order):
+    ours, theirs = (torch.nn.Parameter(torch.linspace(-1, 1, 12).view(3, 4).permute(order)) for _ in "ab")
     optimizers = (
         Adam([{"params": [ours], "weight_decay": 0.1}], 0.05),
         torch.optim.Adam([theirs], 0.05, weight_decay=0.1),
     )
     for _ in range(45):
-        ours.grad = torch.randn(12)
+        ours.grad = torch.randn(ours.shape)
         theirs.grad = ours.grad.clone()
         for optimizer in optimizers:
             optimizer.step()

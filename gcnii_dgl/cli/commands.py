@@ -50,9 +50,8 @@ def train(data: str | None = _DATA, as_json: bool = _JSON, **options: Any) -> No
     """Train a model, and report its validation and test accuracy."""
     checked(Options, given(Options, options))  # Before the wait for the data.
     graph = gcnii_dgl.load_graph(data, **given(DataOptions, options))
-    if options["edges"]:
-        notes = graph.gcnii_origin.notes
-        _print(text.facts(notes), err=True)
+    if not graph.gcnii_origin.name:
+        _print(text.facts(graph.gcnii_origin.notes), err=True)
     run = gcnii_dgl.fit(graph, **given(Options, options))
     _print(run.summary() if as_json else run, as_json)
     if options["out"]:
@@ -80,7 +79,8 @@ def predict(
     **options: Any,
 ) -> None:
     """Write every node's id, label and confidence."""
-    inputs = data, options["edges"], options["nodes"], options["features"], run / "run.json"
+    inputs = [data, options["edges"], options["nodes"], options["features"], run / "run.json"]
+    inputs += [*run.glob("*.safetensors"), *(Path(data).rglob("*") if data else ())]
     if out.exists() and any(each and Path(each).exists() and out.samefile(each) for each in inputs):
         raise InputError(f"--out {out} is one of the inputs. Choose another file.")
     model, graph = _model_and_graph(run, data, options)

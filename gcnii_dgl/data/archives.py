@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from gcnii_dgl.data.assemble import Parts
 from gcnii_dgl.data.files import reading
-from gcnii_dgl.data.objects import from_dgl, from_scipy, numeric_labels
+from gcnii_dgl.data.objects import from_scipy, numeric_labels
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.data.origin import SPLITS
 from gcnii_dgl.errors import InputError
@@ -18,7 +18,7 @@ from gcnii_dgl.errors import InputError
 
 def read_npz(path: Path) -> Parts:
     """The layout of Platonov et al. (2023) or of Shchur et al. (2018). Nothing is unpickled."""
-    with reading(path, KeyError), np.load(path, allow_pickle=False) as arrays:
+    with reading(path, KeyError, TypeError), np.load(path, allow_pickle=False) as arrays:
         if "edges" in arrays and "node_features" in arrays:
             edges, feat = arrays["edges"], arrays["node_features"]
             if edges.ndim != 2 or edges.shape[1] != 2:
@@ -49,10 +49,9 @@ def _csr(arrays: Any, prefix: str) -> sp.csr_matrix:
     return matrix
 
 
-def read_bin(path: Path, options: DataOptions) -> Parts:
+def read_bin(path: Path) -> list[dgl.DGLGraph]:
     with reading(path, dgl.DGLError):
-        graphs, _ = dgl.load_graphs(str(path))
-    return from_dgl(graphs, options, str(path))
+        return dgl.load_graphs(str(path))[0]
 
 
 def csv_dataset_options(folder: Path, options: DataOptions) -> DataOptions:

@@ -7,9 +7,10 @@ import dgl
 import numpy as np
 import torch
 
+from gcnii_dgl.data.classes import renumbered, used_classes
 from gcnii_dgl.data.features import features_for
 from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.data.origin import Encoding, Origin
+from gcnii_dgl.data.origin import Origin, Schema
 from gcnii_dgl.data.splits import Masks, choose_split
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation.edges import checked_weights
@@ -30,25 +31,30 @@ class Parts:
     origin: Origin = field(default_factory=Origin)
 
 
-def assemble(parts: Parts, options: DataOptions, encoding: Encoding | None) -> dgl.DGLGraph:
-    """With an `encoding`, the features are made as they were for a trained model."""
+def assemble(parts: Parts, options: DataOptions, schema: Schema) -> dgl.DGLGraph:
+    """With a trained model's `schema`, features and classes are made as they were for it."""
     graph = _structure(parts, bool(options.directed))
     source = features_for(parts.feat, options.features, parts.count, parts.origin.ids, parts.where)
-    encoding = encoding or source.fit()
+    encoding = schema.encoding or source.fit()
+    if schema.weighted is not None and not schema.encoding and encoding["kind"] != "matrix":
+        raise InputError(
+            "The model does not know how its features were made: it was trained on a graph that "
+            "load_graph did not return, or that was cut or given other features since. Prepare "
+            "new features in the same way, and pass them with --features."
+        )
     graph.ndata["feat"] = feat = source.encode(encoding)
 
     label = np.full(parts.count, -1) if parts.label is None else parts.label
-    for name, values in {
-        "labels": label,
-        **{f"{k} mask": v for k, v in parts.masks.items()},
-    }.items():
+    for name, values in {"label": label, **parts.masks}.items():
         if len(values) != parts.count:
             raise InputError(
                 f"{parts.where} has {parts.count} nodes, but {len(values)} {name} rows."
             )
     masks, classes = choose_split(parts.masks, label, options, parts.where), parts.origin.classes
     if classes:
-        label, classes = _test_only_classes_last(label, classes, masks["train"] | masks["val"])
+        # Classes of test nodes alone come last, so that they do not shape the model.
+        trained = [classes[index] for index in used_classes(label[masks["train"] | masks["val"]])]
+        label, classes = renumbered(label, classes, schema.classes or trained)
     graph.ndata["label"] = torch.from_numpy(label).to(
         torch.int64 if label.ndim == 1 else torch.float32
     )
@@ -61,6 +67,7 @@ def assemble(parts: Parts, options: DataOptions, encoding: Encoding | None) -> d
         encoding=encoding,
         source=source,
         feat=feat,
+        label=graph.ndata["label"],
         reading=parts.origin.reading | {"directed": bool(options.directed)},
         own_split=bool(parts.masks) and not options.labels_per_class,
         notes=parts.origin.notes | source.describe(encoding),
@@ -120,14 +127,3 @@ def _undirected(
         weights = np.maximum.reduceat(weights, np.flatnonzero(is_first))
         weights = np.concatenate([weights, weights[mirrored]])
     return np.concatenate([low, high[mirrored]]), np.concatenate([high, low[mirrored]]), weights
-
-
-def _test_only_classes_last(
-    label: np.ndarray, classes: list[str], seen: np.ndarray
-) -> tuple[np.ndarray, list[str]]:
-    """So that the test nodes' labels change neither the model's size nor its class numbers."""
-    if label.ndim == 2:
-        order = np.argsort(~(label[seen] > 0).any(0), kind="stable")
-        return np.ascontiguousarray(label[:, order]), [classes[index] for index in order]
-    order = np.argsort(np.bincount(label[seen], minlength=len(classes)) == 0, kind="stable")
-    return np.append(order.argsort(), -1)[label], [classes[index] for index in order]

@@ -80,7 +80,12 @@ class Columns(Source):
         named = position in self.named or position in self.categorical
         if not named and _IDENTIFIER.fullmatch(key_of(self.table.names[position])):
             return "an identifier"
-        if position not in self.categorical:
+        if not named and key_of(self.table.names[position]).endswith("_mask"):
+            return "a mask"
+        column = self.table.columns[position]
+        if not named and (pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type)):
+            return "binary"
+        if position not in self.categorical and not pa.types.is_dictionary(column.type):
             if self._holds_vectors(position):
                 return {"type": "vector", "width": self._vectors(position).shape[1]}
             values = numbers_in(self.table, position, self.decimal, required=False)
@@ -115,7 +120,11 @@ class Columns(Source):
             return vectors
         if rule["type"] == "category":
             known = pa.array(rule["categories"], pa.string())
-            codes = pc.index_in(self._categories(position), known).fill_null(-1).to_numpy()
+            values = self._categories(position)
+            if set(rule["categories"]) <= {"true", "false"}:
+                values = pc.replace_substring_regex(values, "^(1|yes)$", "true")
+                values = pc.replace_substring_regex(values, "^(0|no)$", "false")
+            codes = pc.index_in(values, known).fill_null(-1).to_numpy()
             return indicators(np.arange(len(codes)), codes, (len(codes), len(known)))
         values = numbers_in(self.table, position, self.decimal, required=True)
         assert values is not None
@@ -124,11 +133,11 @@ class Columns(Source):
         return np.stack([scaled, missing] if rule["flag_missing"] else [scaled], 1)
 
     def _categories(self, position: int) -> pa.ChunkedArray:
-        """Letter case and Unicode form do not make another category."""
+        """Letter case, Unicode form and a trailing .0 do not make another category."""
         text = self.table.text(position).take(self.rows)
         if not pc.all(pc.string_is_ascii(text)).as_py():
             text = pa.chunked_array([[normalize("NFKC", cell) for cell in text.to_pylist()]])
-        return pc.utf8_lower(text)
+        return pc.replace_substring_regex(pc.utf8_lower(text), r"^(-?\d+)\.0$", r"\1")
 
     def _holds_vectors(self, position: int) -> bool:
         column = self.table.columns[position]

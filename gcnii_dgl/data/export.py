@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from gcnii_dgl.data.files import replacing
+from gcnii_dgl.errors import InputError
 
 # What a spreadsheet would run, unless it is a plain number.
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
@@ -13,6 +14,8 @@ _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Parquet, TSV or CSV by the file's name. In text, a formula gets a ' in front."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".zst"):
+        raise InputError(f"Cannot write {path}. End its name in .csv, .tsv, .csv.gz or .parquet.")
     suffixes = [suffix.lower() for suffix in path.suffixes]
     with replacing(path) as partial:
         if path.suffix.lower() in (".parquet", ".pq"):

@@ -56,16 +56,23 @@ class Source:
 class Matrix(Source):
     values: Any
     where: str
+    is_given: bool
+    replaces_own: bool  # The data has features too, which a prediction must not take instead.
     kind = "matrix"
 
     def fit(self) -> Encoding:
-        return {"kind": self.kind, "width": self.values.shape[1]}
+        return {"kind": self.kind, "width": self.values.shape[1], "given": self.replaces_own}
 
     def _encode(self, encoding: Encoding) -> Tensor:
         if self.values.shape[1] != encoding["width"]:
             raise InputError(
                 f"{self.where} has {self.values.shape[1]} features, but the model was trained on "
                 f"{encoding['width']}. Give it the same features, in the same order."
+            )
+        if encoding["given"] and not self.is_given:
+            raise InputError(
+                "The model was trained with --features in place of the data's own. Pass those "
+                f"for {self.where} too."
             )
         feat = as_tensor(self.values)
         check_finite(feat, self.where)
@@ -158,13 +165,16 @@ def features_for(own: Any, given: Any, count: int, ids: np.ndarray | None, where
         )
     if not isinstance(values, Tensor) and values.dtype.kind not in "biuf":
         raise InputError(f"{where} holds {values.dtype}. Features must be numbers.")
-    return Matrix(values, where)
+    is_given = given is not None
+    return Matrix(
+        values, where, is_given, is_given and own is not None and not isinstance(own, Source)
+    )
 
 
 def _read(path: Path) -> Any:
-    with reading(path):
+    with reading(path, TypeError):
         if path.suffix.lower() == ".npy":
-            return np.load(path, mmap_mode="r")
+            return np.lib.format.open_memmap(path, "r")
         if path.suffix.lower() == ".npz":
             matrix = sp.load_npz(path).tocsr()
             matrix.check_format()
@@ -215,7 +225,7 @@ def as_tensor(values: Any) -> Tensor:
                 places, data, (rows, width), check_invariants=True
             ).coalesce()
         values = values.toarray()
-    if isinstance(values, np.memmap) and values.dtype.isnative:
+    if isinstance(values, np.memmap) and values.dtype.isnative and values.itemsize <= 8:
         with _allowing_read_only():
             return torch.from_numpy(values)
     with np.errstate(over="ignore"):

@@ -1,30 +1,23 @@
 """Recognise data that was seen before: a whole training set, or single labelled nodes."""
 
 import hashlib
+import re
 from collections.abc import Iterable
-from unicodedata import normalize
 
 import dgl
 import numpy as np
 import torch
 from torch import Tensor
 
+from gcnii_dgl.data.classes import class_key
 from gcnii_dgl.data.origin import ids_of, origin_of
 
 _SAMPLED_ELEMENTS = 1 << 26
 
 
-def class_key(name: str) -> str:
-    """One key for the spellings that programs give one value: 1 and 1.0, True and TRUE."""
-    if name.lower() in ("true", "false"):
-        return name.lower()
-    whole = name.removesuffix(".0")
-    return whole if whole.removeprefix("-").isdigit() else normalize("NFC", name)
-
-
-def fingerprint(tensors: Iterable[Tensor | None]) -> str:
-    """A hash of the values. Of a very large matrix, evenly spaced rows stand for the rest."""
-    digest = hashlib.sha256()
+def fingerprint(tensors: Iterable[Tensor | None], about: str = "") -> str:
+    """A hash of the values and a repr. Of a huge matrix, evenly spaced rows stand for the rest."""
+    digest = hashlib.sha256(re.sub(r" at 0x\w+", "", about).encode())
     for tensor in tensors:
         if tensor is None:
             continue
@@ -39,7 +32,7 @@ def fingerprint(tensors: Iterable[Tensor | None]) -> str:
 
 
 def node_hashes(graph: dgl.DGLGraph, label: Tensor, nodes: Tensor) -> np.ndarray:
-    """Two rows: a hash of each node's id, and of its id with its labels' names."""
+    """Two rows: a hash of each node's id, and that plus the hashes of its labels' names."""
     from pandas.util import hash_array
 
     def hashes(texts: Iterable) -> np.ndarray:
@@ -50,4 +43,4 @@ def node_hashes(graph: dgl.DGLGraph, label: Tensor, nodes: Tensor) -> np.ndarray
     classes = hashes(map(class_key, origin_of(graph).classes or map(str, range(count))))
     ids = hashes(ids_of(graph)[nodes.numpy()].tolist())
     labels = classes[own] if own.ndim == 1 else own.astype(np.uint64) @ classes
-    return np.stack([ids, ids * np.uint64(3) + labels]).view(np.int64)
+    return np.stack([ids, ids + labels]).view(np.int64)

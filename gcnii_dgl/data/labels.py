@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcnii_dgl.data.identity import class_key
+from gcnii_dgl.data.classes import class_key
 from gcnii_dgl.data.numbers import MISSING
-from gcnii_dgl.data.origin import SPLITS
+from gcnii_dgl.data.origin import MASK_NAMES, SPLITS
 from gcnii_dgl.data.splits import Masks
 from gcnii_dgl.data.table import Table, is_number
 from gcnii_dgl.errors import InputError
@@ -31,10 +31,14 @@ def _distinct(column: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
 
 
 def read_labels(
-    table: Table, position: int, node_of_row: np.ndarray, count: int, multilabel: bool | None
+    table: Table,
+    position: int,
+    node_of_row: np.ndarray,
+    is_test: np.ndarray,
+    multilabel: bool | None,
 ) -> tuple[np.ndarray, list[str]]:
     """A class number for each node, or a row of 0 and 1, and the classes' names."""
-    column = table.columns[position]
+    column, count = table.columns[position], node_of_row.max(initial=-1) + 1
     if pa.types.is_nested(column.type):
         lists = [tuple(map(str, cell or ())) for cell in column.to_pylist()]
         number_of = {cell: number for number, cell in enumerate(dict.fromkeys(lists))}
@@ -42,11 +46,18 @@ def read_labels(
     else:
         codes, texts = _distinct(table.text(position))
         _check_missing_words(table, codes, texts)
-        cells = [tuple(filter(None, _SEPARATORS.split(text))) for text in texts]
-        if multilabel is None:  # "a;b" is two labels where a and b are labels elsewhere.
-            multilabel = _are_lists(texts, cells)
+        cells = [tuple(filter(None, _SEPARATORS.split(text.strip("[]")))) for text in texts]
+        if multilabel is None:  # Test labels must not decide what kind of model is trained.
+            shown = np.unique(codes[~is_test])
+            multilabel = _are_lists(
+                [texts[code] for code in shown], [cells[code] for code in shown]
+            )
         if not multilabel:
             cells = [(text,) if text else () for text in texts]
+    if multilabel and (rows := _indicator_rows(cells)) is not None:
+        label = np.full((count, rows.shape[1]), -1, np.int8)
+        np.maximum.at(label, node_of_row, rows[codes])
+        return label, [str(index) for index in range(rows.shape[1])]
 
     spelling = {
         class_key(name): name for name in sorted({n for c in cells for n in c}, reverse=True)
@@ -82,7 +93,21 @@ def _check_letter_case(table: Table, names: list[str]) -> None:
             )
 
 
+def _indicator_rows(cells: list[tuple[str, ...]]) -> np.ndarray | None:
+    """For cells such as 1,0,1, which mark the classes rather than name them."""
+    widths = {len(cell) for cell in cells if cell}
+    if len(widths) != 1 or (width := widths.pop()) < 2:
+        return None
+    if not all(part.lower() in _TRUTH for cell in cells for part in cell):
+        return None
+    rows = [[int(_TRUTH[part.lower()]) for part in cell] or [-1] * width for cell in cells]
+    return np.array(rows, np.int8)
+
+
 def _are_lists(texts: list[str], cells: list[tuple[str, ...]]) -> bool:
+    """As "a;b" is, where a and b are labels elsewhere."""
+    if _indicator_rows(cells) is not None:
+        return True
     alone = set(texts)
     several = [cell for cell in cells if len(cell) > 1]
     return any(alone.issuperset(cell) for cell in several) or (
@@ -106,7 +131,7 @@ def _check_missing_words(table: Table, codes: np.ndarray, texts: list[str]) -> N
 
 def read_splits(table: Table, split_column: str | None) -> tuple[Masks, list[int]]:
     """A mask over the rows for each split, and the columns that hold splits."""
-    mask_columns = {name: table.find(None, [f"{name}_mask"]) for name in SPLITS}
+    mask_columns = {name: table.find(None, names) for name, names in MASK_NAMES.items()}
     default, named = table.find(None, ["split"]), table.find(split_column, ["split"])
     used = [
         position for position in (named, default, *mask_columns.values()) if position is not None

@@ -51,20 +51,20 @@ def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGL
     if data is not None and given.edges is not None:
         raise InputError("Give DATA or --edges, not both.")
     remembered = schema.reading
-    if given.edges is None and not (is_path(data) and Path(data).is_dir()):
+    if given.edges is None:  # Other data names its own ids and edges.
         remembered = {k: v for k, v in remembered.items() if k not in _TABLE_OPTIONS}
     explicit = {name: value for name, value in options.items() if value is not None}
-    chosen = checked(DataOptions, remembered | explicit)
-    found = _read(data, chosen)
+    chosen, optional = checked(DataOptions, remembered | explicit), remembered.keys() - explicit
+    found = _read(data, chosen, optional)
     if isinstance(found, DataOptions):
         from gcnii_dgl.data.tables import read_tables
 
-        parts = read_tables(found, optional=set(remembered) - set(explicit))
+        parts = read_tables(found, optional)
     elif unused := [name for name in _not_for(data) if getattr(given, name) is not None]:
         raise InputError(f"--{unused[0].replace('_', '-')} applies to tables. Give --edges too.")
     else:
         parts = found
-    return assemble(parts, chosen, schema.encoding)
+    return assemble(parts, chosen, schema)
 
 
 def _not_for(data: Any) -> tuple[str, ...]:
@@ -77,7 +77,7 @@ def _not_for(data: Any) -> tuple[str, ...]:
     )
 
 
-def _read(data: Any, options: DataOptions) -> Parts | DataOptions:
+def _read(data: Any, options: DataOptions, optional: set[str]) -> Parts | DataOptions:
     """The graph's parts, or the options with which to read it as two tables."""
     if options.edges is not None:
         return options
@@ -86,7 +86,7 @@ def _read(data: Any, options: DataOptions) -> Parts | DataOptions:
             raise InputError("--features needs a graph. Give DATA or --edges too.")
         return _named((data or "digits").lower())
     if is_path(data):
-        return _from_path(Path(data), options)
+        return _from_path(Path(data), options, optional)
     if sp.issparse(data):
         parts = objects.from_scipy(data)
         return parts if options.nodes is None else objects.with_edge_table(parts, options)
@@ -97,7 +97,7 @@ def _read(data: Any, options: DataOptions) -> Parts | DataOptions:
     ):
         return objects.networkx_options(data, options)
     if isinstance(data, dgl.DGLGraph | dgl.data.DGLDataset | list | tuple):
-        return objects.from_dgl(data, options)
+        return objects.from_dgl(data, options, optional)
     raise InputError(
         f"Cannot read a graph from a {type(data).__name__}. For tables, use edges= and nodes=."
     )
@@ -111,7 +111,7 @@ def _named(name: str) -> Parts:
     return planetoid.load(name)
 
 
-def _from_path(path: Path, options: DataOptions) -> Parts | DataOptions:
+def _from_path(path: Path, options: DataOptions, optional: set[str]) -> Parts | DataOptions:
     if not path.exists():
         raise InputError(f"{path} is neither a file nor a data set. {suggestion(str(path), NAMES)}")
     if path.is_dir():
@@ -119,5 +119,5 @@ def _from_path(path: Path, options: DataOptions) -> Parts | DataOptions:
     if path.suffix.lower() == ".npz":
         return archives.read_npz(path)
     if path.suffix.lower() in (".bin", ".dgl"):
-        return archives.read_bin(path, options)
+        return objects.from_dgl(archives.read_bin(path), options, optional, str(path))
     raise InputError(f"{path} is not a .npz or .bin graph. Give tables with --edges and --nodes.")

@@ -55,7 +55,8 @@ def _parse(table: Table, position: int, decimal: str | None, required: bool) -> 
         grouped = pc.match_substring_regex(text, _THOUSANDS[decimal])
         text = pc.if_else(grouped, pc.replace_substring(text, ",."[decimal == ","], ""), text)
     if decimal == ",":
-        text = pc.replace_substring(text, ",", ".")
+        # Swapped, so that a point which groups no thousands is refused below.
+        text = pc.replace_substring(pc.replace_substring(text, ".", "'"), ",", ".")
     plain = pc.match_substring_regex(text, _PLAIN)
     if pc.all(plain, min_count=0).as_py():
         return pc.utf8_ltrim(text, "+").cast(pa.float64()).to_numpy()

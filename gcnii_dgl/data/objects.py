@@ -1,6 +1,7 @@
 """Graphs that are already in memory: DGL's, SciPy's and NetworkX's."""
 
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import dgl
@@ -9,7 +10,7 @@ import scipy.sparse as sp
 
 from gcnii_dgl.data.assemble import Parts
 from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.data.origin import SPLITS, Origin, origin_of
+from gcnii_dgl.data.origin import MASK_NAMES, Origin, masks_in, origin_of
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation.edges import checked_edges
@@ -30,8 +31,10 @@ def numeric_labels(label: np.ndarray, where: str) -> np.ndarray:
     return np.maximum(label.astype(np.int64 if label.ndim == 1 else np.int8), -1)
 
 
-def from_dgl(data: Any, options: DataOptions, where: str = "The graph") -> Parts:
-    """A graph, or a data set or a list that holds one."""
+def from_dgl(
+    data: Any, options: DataOptions, optional: set[str], where: str = "The graph"
+) -> Parts:
+    """A graph, or a data set or a list that holds one. `optional` fields may be absent."""
     if not isinstance(data, dgl.DGLGraph):
         if len(data) != 1 or not isinstance(data[0], dgl.DGLGraph):
             raise InputError(
@@ -41,32 +44,25 @@ def from_dgl(data: Any, options: DataOptions, where: str = "The graph") -> Parts
         data = data[0]
     sources, targets = (ends.cpu().numpy() for ends in checked_edges(data))
     parts = Parts(where, data.num_nodes(), sources, targets, feat=data.ndata.get("feat"))
-    if (weights := _field(data.edata, options.weight, "weight", where)) is not None:
-        parts.weights = weights
-    if (label := _field(data.ndata, options.label, "label", where)) is not None:
-        parts.label = numeric_labels(label, where)
-    masks = {name: _field(data.ndata, None, f"{name}_mask", where) for name in SPLITS}
-    parts.masks = {name: mask for name, mask in masks.items() if mask is not None}
-    known = origin_of(data)
+    keys = {}
+    for role, fields in ("weight", data.edata), ("label", data.ndata):
+        key = getattr(options, role)
+        if key and key not in fields and role not in optional:
+            raise InputError(f"{where} has no field {key!r}. {suggestion(key, fields)}")
+        if (key := key if key in fields else role) in fields:
+            keys[role] = key
+    if "weight" in keys:
+        parts.weights = data.edata[keys["weight"]].float().numpy(force=True)
+    if "label" in keys:
+        parts.label = numeric_labels(data.ndata[keys["label"]].numpy(force=True), where)
+    known, parts.masks = origin_of(data), masks_in(data)
     parts.feat = known.source or parts.feat
-    classes = None if options.label else known.classes
-    parts.origin = Origin(known.name, known.ids, classes, reading=known.reading)
-    parts.origin.notes["ignored fields"] = [
-        *(
-            key
-            for key in data.ndata
-            if key not in ("feat", options.label or "label") and not key.endswith("_mask")
-        ),
-        *(key for key in data.edata if key != (options.weight or "weight")),
-    ]
+    classes = known.classes if keys.get("label") == "label" else None
+    reading = known.reading | {role: key for role, key in keys.items() if key != role}
+    used = {"feat", *keys.values(), *chain.from_iterable(MASK_NAMES.values())}
+    notes = {"ignored fields": [key for key in [*data.ndata, *data.edata] if key not in used]}
+    parts.origin = Origin(known.name, known.ids, classes, reading=reading, notes=notes)
     return parts
-
-
-def _field(fields: Any, given: str | None, default: str, where: str) -> np.ndarray | None:
-    if given and given not in fields:
-        raise InputError(f"{where} has no field {given!r}. {suggestion(given, fields)}")
-    values = fields.get(given or default)
-    return None if values is None else values.numpy(force=True)
 
 
 def from_scipy(matrix: Any, where: str = "The matrix") -> Parts:

@@ -8,6 +8,11 @@ import numpy as np
 from torch import Tensor
 
 SPLITS = ("train", "val", "test")
+MASK_NAMES = {
+    "train": ("train_mask",),
+    "val": ("val_mask", "valid_mask", "validation_mask"),
+    "test": ("test_mask",),
+}
 Encoding = dict[str, Any]
 """How raw values became features, as JSON. Its "kind" names the `FeatureSource` that made it."""
 
@@ -24,6 +29,7 @@ class Origin:
     encoding: Encoding | None = None
     source: FeatureSource | None = None
     feat: Tensor | None = None  # What `encoding` gave.
+    label: Tensor | None = None  # What `classes` names.
     reading: dict[str, Any] = field(default_factory=dict)  # Options that new data is read with.
     where: str = "The graph"  # For messages.
     label_hint: str = ""
@@ -38,7 +44,27 @@ def origin_of(graph: dgl.DGLGraph) -> Origin:
         origin = replace(origin, ids=None)
     if origin.feat is not graph.ndata.get("feat"):
         origin = replace(origin, encoding=None, source=None, feat=None)
+    if origin.classes and not _names_fit(origin, graph.ndata.get("label")):
+        origin = replace(origin, classes=None)
     return origin
+
+
+def _names_fit(origin: Origin, label: Tensor | None) -> bool:
+    """Whether these are still the loaded labels, perhaps edited in place or with some hidden."""
+    if label is None or origin.label is None or label.shape != origin.label.shape:
+        return False
+    if label is origin.label:
+        return bool(label.max() < len(origin.classes or ()) + (label.ndim == 2))
+    return bool(((label.cpu() == origin.label) | (label.cpu() < 0)).all())
+
+
+def masks_in(graph: dgl.DGLGraph) -> dict[str, np.ndarray]:
+    return {
+        split: graph.ndata[key].bool().numpy(force=True)
+        for split, keys in MASK_NAMES.items()
+        for key in reversed(keys)
+        if key in graph.ndata
+    }
 
 
 def ids_of(graph: dgl.DGLGraph) -> np.ndarray:
@@ -53,6 +79,7 @@ class Schema:
 
     classes: list[str] | None = None
     multilabel: bool = False
+    weighted: bool | None = None  # None for a model that `fit` did not train.
     encoding: Encoding | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     # Hashes of the ids that it was trained or validated on, and of those ids with their labels.

@@ -24,7 +24,7 @@ def choose_split(masks: Masks, label: np.ndarray, options: DataOptions, where: s
         if options.split is not None or label.ndim == 2:
             raise InputError("labels_per_class needs one label per node, and no --split.")
         return _stratified(strata, options.seed, options.labels_per_class)
-    masks = {name: mask.astype(bool).reshape(len(label), -1) for name, mask in masks.items()}
+    masks = {name: m.astype(bool).reshape(len(label), -1) for name, m in masks.items() if m.size}
     count = max((mask.shape[1] for mask in masks.values()), default=0)
     if options.split is not None and options.split >= count:
         choice = f"Choose from 0 to {count - 1}." if count else "Leave --split out to make one."

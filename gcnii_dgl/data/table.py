@@ -21,6 +21,7 @@ from gcnii_dgl.errors import InputError
 # On a tie the earlier wins: cells often hold commas, and seldom tabs.
 _DELIMITERS = ("\t", ";", ",", "|", " ")
 _SAMPLED_LINES = 60
+_Skip = Callable[[list[str], int, str], bool]
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 
 
@@ -76,10 +77,10 @@ class Table:
             elif pa.types.is_boolean(column.type):
                 column = pc.if_else(column, "True", "False")
             return pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
-        except pa.ArrowNotImplementedError:
+        except pa.ArrowException:
             raise InputError(
                 f"{self.where}: column {self.names[position]!r} holds {column.type}, "
-                "not single values."
+                "not text or numbers."
             ) from None
 
     def _whole_if_possible(self, position: int) -> pa.ChunkedArray:
@@ -120,8 +121,10 @@ def read_table(source: Any, role: str, has_header: Callable[[Table], bool]) -> T
             return Table(str(path), table.column_names, table.columns)
         if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
             raise InputError(f"{path} is a spreadsheet. Save the sheet as CSV.")
-        table = _read_text(path)
-    if has_header(table):
+        table = _read_text(path, _is_title)
+        if not (is_headed := has_header(table)) and table.skipped_lines:
+            table = _read_text(path, _is_comment)  # What looked like a title may be a row.
+    if is_headed:
         table.names = [column[0].as_py().lstrip("#").strip() for column in table.columns]
         table.columns, table.has_header = [column[1:] for column in table.columns], True
     return table
@@ -150,14 +153,14 @@ def _open(path: Path) -> TextIO:
     return io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig", newline="")
 
 
-def _read_text(path: Path) -> Table:
+def _read_text(path: Path, skips: _Skip) -> Table:
     with _open(path) as file:
         lines = list(islice(file, _SAMPLED_LINES))
     if not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty.")
     if "\0" in "".join(lines[:2]):
         raise UnicodeError
-    delimiter, width, skipped = _layout(lines)
+    delimiter, width, skipped = _layout(lines, skips)
     names = [str(number) for number in range(1, width + 1)]
     read = _read_spaced if delimiter == " " else _read_delimited
     columns = [pc.utf8_trim_whitespace(column) for column in read(path, delimiter, names, skipped)]
@@ -174,7 +177,7 @@ def _read_text(path: Path) -> Table:
     return Table(str(path), names[: len(columns)], columns, False, delimiter, path, skipped)
 
 
-def _layout(lines: Sequence[str]) -> tuple[str, int, int]:
+def _layout(lines: Sequence[str], skips: _Skip) -> tuple[str, int, int]:
     """The delimiter, the number of columns, and how many lines of title come first."""
     choices = []
     for delimiter in _DELIMITERS:
@@ -190,7 +193,7 @@ def _layout(lines: Sequence[str]) -> tuple[str, int, int]:
     if not choices:
         return ",", 1, 0
     _, delimiter, width, records = max(choices, key=lambda choice: choice[0])
-    first = next((line for line, cells in records if not _is_title(cells, width, delimiter)), 0)
+    first = next((line for line, cells in records if not skips(cells, width, delimiter)), 0)
     return delimiter, width, first
 
 
@@ -198,8 +201,14 @@ def _is_title(cells: list[str], width: int, delimiter: str) -> bool:
     """Whether a line above the table is blank, a title or a comment, and so no damaged row."""
     if cells and is_number(cells[0]):
         return False
-    is_comment = delimiter == " " and cells[:1] in (["#"], ["%"])
-    return is_comment or len(cells) != width or not any(cells[1:])
+    return _is_comment(cells, width, delimiter) or len(cells) != width or not any(cells[1:])
+
+
+def _is_comment(cells: list[str], width: int, delimiter: str) -> bool:
+    """Or blank. A full row that starts with # is a header, or has a hashtag for an id."""
+    if not any(cells) or (delimiter == " " and cells[0] in ("#", "%")):
+        return True
+    return cells[0].startswith(("#", "%", "sep=")) and (len(cells) != width or cells[0] == "sep=")
 
 
 def _records(lines: Sequence[str], delimiter: str) -> list[tuple[int, list[str]]]:

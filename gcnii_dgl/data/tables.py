@@ -23,6 +23,7 @@ _ID = ("id", "node_id", "node")
 _LABEL = ("label", "labels", "class", "y")
 _SOURCE = ("source", "src", "from", "source_id", "src_id", "from_id")
 _TARGET = ("target", "dst", "to", "target_id", "dst_id", "to_id", "destination")
+_EDGE_ID = ("id", "edge_id", "eid", "index", "unnamed:_0")
 _ROUNDED = r"^\d\.\d+E\+\d\d$"  # What Excel makes of a long number.
 
 
@@ -34,7 +35,7 @@ def read_tables(options: DataOptions, optional: set[str]) -> Parts:
     known = None if nodes is None else nodes.text(nodes.find(options.id, _ID) or 0)
     has_header = partial(_edges_have_header, options=options, ids=known)
     edges = read_table(options.edges, "edge", has_header)
-    first, second, weight = _edge_columns(edges, options)
+    first, second, weight = _edge_columns(edges, options, "weight" in optional)
     ends = pa.chunked_array(
         [c for p in (first, second) for c in _ids(edges, p).chunks], pa.string()
     )
@@ -53,7 +54,7 @@ def read_tables(options: DataOptions, optional: set[str]) -> Parts:
 
     used = {"source": first, "target": second} | ({} if weight is None else {"weight": weight})
     # New data may leave out the header, so only the names that the user chose are kept.
-    chosen = {role: getattr(options, role) for role in (*used, "decimal") if getattr(options, role)}
+    chosen = {role: getattr(options, role) for role in used if getattr(options, role)}
     if weight is not None:
         chosen["weight"] = edges.names[weight]
     parts.origin.reading.update(chosen)
@@ -119,11 +120,17 @@ def _edges_have_header(table: Table, options: DataOptions, ids: pa.ChunkedArray 
     return True
 
 
-def _edge_columns(edges: Table, options: DataOptions) -> tuple[int, int, int | None]:
+def _edge_columns(
+    edges: Table, options: DataOptions, weight_is_optional: bool
+) -> tuple[int, int, int | None]:
     source, target = edges.find(options.source, _SOURCE), edges.find(options.target, _TARGET)
-    weight = edges.find(options.weight, ["weight"])
+    weight = edges.find(
+        _if_present(edges, options.weight) if weight_is_optional else options.weight, ["weight"]
+    )
     # An unnamed column is the index that pandas writes.
     free = [p for p, name in enumerate(edges.names) if name and p not in (source, target, weight)]
+    unnumbered = [p for p in free if key_of(edges.names[p]) not in _EDGE_ID]
+    free = unnumbered if len(unnumbered) >= (source is None) + (target is None) else free
     ends = [free.pop(0) if end is None and free else end for end in (source, target)]
     if ends[0] is None or ends[1] is None or ends[0] == ends[1]:
         raise InputError(
@@ -165,15 +172,16 @@ def _read_nodes(nodes: Table, options: DataOptions, optional: set[str]) -> tuple
         _check_repeats(nodes, rows[node_of_row], id_column, label_column, merged)
 
     names = ids.to_numpy(zero_copy_only=False)
-    label, classes = None, None
-    if label_column is not None:
-        label, classes = read_labels(nodes, label_column, node_of_row, len(ids), options.multilabel)
     split_column = (
         _if_present(nodes, options.split_column)
         if "split_column" in optional
         else options.split_column
     )
     masks, split_columns = read_splits(nodes, split_column)
+    label, classes = None, None
+    if label_column is not None:
+        is_test = masks.get("test", np.zeros(len(nodes), bool))
+        label, classes = read_labels(nodes, label_column, node_of_row, is_test, options.multilabel)
     masks = {name: mask[rows] for name, mask in masks.items()}
     check_disjoint(masks, nodes.where, names)
 
@@ -209,7 +217,7 @@ def _if_present(table: Table, name: str | None) -> str | None:
 
 def _label_column(nodes: Table, options: DataOptions, optional: bool) -> int | None:
     if optional and options.label:
-        return nodes.find(None, [options.label])
+        return nodes.find(None, [options.label, *_LABEL[:1]])
     position = nodes.find(options.label, _LABEL)
     if position is None and not nodes.has_header and len(nodes.names) > 1:
         return len(nodes.names) - 1

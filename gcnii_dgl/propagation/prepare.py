@@ -40,14 +40,38 @@ def _forgetting(edit: Callable[..., None]) -> Callable[..., None]:
     return method
 
 
+def _checking_weights(sample: Callable[..., Any]) -> Callable[..., Any]:
+    """A sample shows only its own edges' weights, so a change to the others is caught here."""
+
+    def method(graph: "PreparedGraph", *args: Any, **kwargs: Any) -> Any:
+        for key, (tensor, version) in graph.weights_seen.items():
+            if WEIGHT + key in graph.edata and (
+                graph.edata.get(key) is not tensor or tensor._version != version
+            ):
+                weights = graph.edata.get(key)
+                if weights is None or not torch.equal(
+                    weights.flatten().float(), graph.edata[WEIGHT + key]
+                ):
+                    del graph.edata[WEIGHT + key]
+        return sample(graph, *args, **kwargs)
+
+    return method
+
+
 class PreparedGraph(dgl.DGLGraph):
     """Drops its degrees when it is edited, so that no sample can carry stale ones."""
 
+    weights_seen: dict[str, tuple[Tensor, int]]
+
+    subgraph = _checking_weights(dgl.node_subgraph)
+    sample_neighbors = _checking_weights(dgl.sampling.sample_neighbors)
+    sample_labors = _checking_weights(dgl.sampling.sample_labors)
     add_nodes = _forgetting(dgl.DGLGraph.add_nodes)
     add_edges = _forgetting(dgl.DGLGraph.add_edges)
     remove_nodes = _forgetting(dgl.DGLGraph.remove_nodes)
     remove_edges = _forgetting(dgl.DGLGraph.remove_edges)
 
+    @_checking_weights
     def sample_neighbors_fused(self, *args: Any, **kwargs: Any) -> dgl.DGLGraph:
         """With 32-bit ids DGL fails to reset a table that it reuses, and corrupts later blocks."""
         if self.idtype == torch.int32:
@@ -87,6 +111,8 @@ def prepare(graph: dgl.DGLGraph, edge_weight: Tensor | None = None) -> dgl.DGLGr
         prepared.ndata[TOTALS + key] = totals + added.unsqueeze(1)
         if weights is not None:
             prepared.edata[WEIGHT + key] = weights.float()
+    fields = {key: prepared.edata[key] for key in candidates if key}
+    prepared.weights_seen = {key: (values, values._version) for key, values in fields.items()}
     ids = torch.arange(1, count + 1, device=graph.device)
     prepared.ndata[NODE] = torch.stack([ids, in_sums(targets, None, count).long()], 1)
     prepared.edata[TARGET] = targets + 1

@@ -89,7 +89,8 @@ def _totals(
     matches = [key for key in keys if ((graph.edata[WEIGHT + key] == given) | is_loop).all()]
     matches = [key for key in matches if graph.edata.get(key) is edge_weight] or matches
     totals = [graph.srcdata[TOTALS + key] for key in matches]
-    if not totals and all_ones:
+    is_outdated = any(TOTALS + key in graph.srcdata and key not in keys for key in graph.edata)
+    if not totals and all_ones and not is_outdated:
         return graph.srcdata[TOTALS]
     if not totals:
         raise InputError(

@@ -34,7 +34,9 @@ class Adam:
             means, squares, steps = map(list, zip(*map(self.state.get, weights), strict=True))
             grads = [weight.grad.to_dense().contiguous() for weight in weights]
             # The fused kernel reads each tensor's memory in order, whatever its strides.
-            fused = (_FUSED_ON_CPU or weights[0].is_cuda) and all(map(Tensor.is_contiguous, weights))
+            fused = (_FUSED_ON_CPU or weights[0].is_cuda) and all(
+                map(Tensor.is_contiguous, weights)
+            )
             adam(
                 weights,
                 grads if gradient_scale == 1 else [grad * gradient_scale for grad in grads],

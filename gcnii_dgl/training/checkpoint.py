@@ -39,7 +39,11 @@ class Finished:
 def check_same(identity: dict[str, Any], stored: dict[str, Any], folder: Path) -> None:
     for name, value in identity.items():
         if stored.get(name) != value:
-            change = "other data" if name == "data" else f"{name}={stored.get(name)}, not {value}"
+            change = (
+                "other data or another model"
+                if name == "data"
+                else f"{name}={stored.get(name)}, not {value}"
+            )
             raise InputError(
                 f"The run in {folder} was started with {change}. Resume it as it was started, or "
                 "start again with --overwrite."

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from gcnii_dgl.data.identity import class_key, node_hashes
+from gcnii_dgl.data.classes import class_key, renumbered, used_classes
+from gcnii_dgl.data.identity import node_hashes
 from gcnii_dgl.data.objects import numeric_labels
 from gcnii_dgl.data.origin import origin_of, schema_of
 from gcnii_dgl.data.splits import is_labelled
@@ -15,9 +16,6 @@ from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.training.options import SUBSETS
 from gcnii_dgl.training.prediction import class_names, predict, probabilities_of
-
-# Ids alone may match by chance, as 0, 1, 2 do. The same ids with the same labels do not.
-_SAME_NODES = 0.9
 
 
 def evaluate(
@@ -43,11 +41,8 @@ def evaluate(
             f"The model gives {'several labels' if multilabel else 'one label'} per node, and "
             f"{origin.where} does not. Load it with load_graph(..., like=model)."
         )
-    names = class_names(model, chances.shape[1])
-    true, chances = (
-        _in_model_classes(label[nodes], origin.classes, names, origin.where),
-        chances[nodes],
-    )
+    names, chances = class_names(model, chances.shape[1]), chances[nodes]
+    true, names = _in_model_classes(label[nodes], origin.classes, names, origin.where)
     if multilabel:
         chosen = np.pad(chances > 0.5, [(0, 0), (0, len(names) - chances.shape[1])])
     else:
@@ -88,34 +83,35 @@ def _chosen_nodes(
     nodes = np.flatnonzero(known if mask is None else known & mask.bool().numpy(force=True))
     if subset == "unseen":
         hashes = node_hashes(graph, torch.from_numpy(label), torch.from_numpy(nodes))
-        same_id, same_label = map(np.isin, hashes, schema_of(model).seen)
-        if same_id.any() and same_label.sum() >= _SAME_NODES * same_id.sum():
-            nodes, which = nodes[~same_id], f"{which} not used in training"
+        if (seen := _seen_before(hashes, schema_of(model).seen)).any():
+            nodes, which = nodes[~seen], f"{which} not used in training"
     if not len(nodes):
         raise InputError(f"{origin.where} has no {which}. To score every label, use --subset all.")
     return nodes, which
 
 
+def _seen_before(hashes: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Ids may match by chance, as 0, 1, 2 do. They count if the labels agree far beyond chance."""
+    same_id, same_label = map(np.isin, hashes, seen)
+    if not same_id.any():
+        return same_id
+    counts = np.unique((hashes[1] - hashes[0])[same_id], return_counts=True)[1]
+    chance = ((counts / counts.sum()) ** 2).sum()
+    return same_id & (same_label[same_id].mean() >= (1 + chance) / 2)
+
+
 def _in_model_classes(
     label: np.ndarray, classes: list[str] | None, names: list[str], where: str
-) -> np.ndarray:
-    """Renumber the labels by name. Classes that the model lacks are appended to `names`."""
-    present = np.unique(label) if label.ndim == 1 else np.flatnonzero(label.any(0))
-    number_of = {class_key(name): index for index, name in enumerate(names)}
+) -> tuple[np.ndarray, list[str]]:
+    """Renumber the labels by name. Classes that the model lacks come last."""
+    present, known = used_classes(label), set(map(class_key, names))
     own = [classes[index] if classes else str(index) for index in present]
-    if classes is None and not any(class_key(name) in number_of for name in own):
+    if classes is None and known.isdisjoint(own):
         own = [names[index] if index < len(names) else str(index) for index in present]
-    unknown = [name for name in own if class_key(name) not in number_of]
-    if own and unknown == own:
+    if own and known.isdisjoint(map(class_key, own)):
         raise InputError(
             f"The labels in {where}, such as {own[0]!r}, are none of the model's classes: "
             f"{', '.join(names[:10])}. Check --label."
         )
-    number_of |= {class_key(name): index for index, name in enumerate(unknown, len(names))}
-    names += unknown
-    numbers = np.array([number_of[class_key(name)] for name in own], int)
-    if label.ndim == 1:
-        return numbers[np.searchsorted(present, label)]
-    renumbered = np.zeros((len(label), len(names)), bool)
-    renumbered[:, numbers] = label[:, present]
-    return renumbered
+    compact = np.searchsorted(present, label) if label.ndim == 1 else label[:, present]
+    return renumbered(compact, own, names)

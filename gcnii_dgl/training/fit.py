@@ -144,7 +144,7 @@ class _Fit:
         folder = Path(options.out)
         check_writable(folder)
         self.checkpoint = Checkpoint(folder)
-        self.identity = {"data": fingerprint(self.task.tensors())}
+        self.identity = {"data": fingerprint(self.task.tensors(), about=repr(self.own))}
         if options.resume and self.checkpoint.path.exists():
             self.finished = self.checkpoint.read()
             self._continue(self.checkpoint.state["identity"], folder)
@@ -264,7 +264,8 @@ class _Fit:
             nodes = torch.cat([data.nodes["train"], data.nodes["val"]])
             seen = np.sort(node_hashes(data.graph, data.label, nodes))
         classes = origin.classes and origin.classes[: task.num_classes]
-        return Schema(classes, task.is_multilabel, origin.encoding, origin.reading, seen)
+        weighted = any(data.edge_weight is not None for data in task.graphs)
+        return Schema(classes, task.is_multilabel, weighted, origin.encoding, origin.reading, seen)
 
 
 def _is_watched() -> bool:

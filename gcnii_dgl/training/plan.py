@@ -102,8 +102,10 @@ def plan(options: Any, task: Task, shape: Shape | None) -> tuple[Any, str]:
 def _with_implied_batching(options: Any, shape: Shape | None) -> Any:
     implied = "neighbor" if options.fanouts else "cluster" if options.batch_size else None
     batching = options.batching or implied or ("full" if options.recompute else None)
-    if any(fanout < 1 and fanout != -1 for fanout in options.fanouts or ()):
-        raise InputError(f"fanouts must be at least 1, or -1 for all, not {options.fanouts}.")
+    if any(not (1 <= fanout < 2**31 or fanout == -1) for fanout in options.fanouts or ()):
+        raise InputError(
+            f"fanouts must be at least 1 and under 2**31, or -1 for all, not {options.fanouts}."
+        )
     if options.fanouts and batching != "neighbor":
         raise InputError(f"--fanouts needs --batching neighbor, not {batching}.")
     if options.batch_size and batching == "full":

@@ -42,7 +42,9 @@ def predict(
         check_range("batch_size", batch_size, 1, whole=True)
     features = Features(_features_as_trained(model, graph), compress=False)
     with _evaluating(model):
-        return infer(model, graph, features, graph.edata.get("weight"), batch_size, embeddings)
+        return infer(
+            model, graph, features, _weights_as_trained(model, graph), batch_size, embeddings
+        )
 
 
 @contextmanager
@@ -55,6 +57,17 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for module, training in modes.items():
             module.training = training
+
+
+def _weights_as_trained(model: nn.Module, graph: dgl.DGLGraph) -> Tensor | None:
+    schema, weights = schema_of(model), graph.edata.get("weight")
+    if schema.weighted and weights is None:
+        name = schema.reading.get("weight", "weight")
+        raise InputError(
+            f"The model was trained with the edge weights {name!r}, and this graph has none. "
+            "Name them with --weight, or give each edge a weight of 1."
+        )
+    return None if schema.weighted is False else weights
 
 
 def _features_as_trained(model: nn.Module, graph: dgl.DGLGraph) -> Tensor:

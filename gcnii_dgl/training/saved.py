@@ -66,6 +66,7 @@ def save(
         "weights_sha256": checksum,
         "classes": schema.classes,
         "multilabel": schema.multilabel,
+        "weighted": schema.weighted,
         "reading": schema.reading,
         "features": schema.encoding,
         "training": record,
@@ -123,6 +124,7 @@ def load_model(folder: str | os.PathLike, model: nn.Module | None = None) -> nn.
         model.gcnii_schema = Schema(  # type: ignore[assignment]
             classes=description["classes"],
             multilabel=description["multilabel"],
+            weighted=description["weighted"],
             encoding=description["features"],
             reading=description["reading"],
             seen=seen,

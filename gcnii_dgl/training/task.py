@@ -5,17 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import dgl
+import numpy as np
 import torch
 from dgl.data.utils import Subset
 from torch import Tensor
 
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.features import Features
+from gcnii_dgl.data.classes import used_classes
 from gcnii_dgl.data.features import check_finite
 from gcnii_dgl.data.objects import numeric_labels
 from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.data.origin import SPLITS, Origin, origin_of
-from gcnii_dgl.data.splits import check_disjoint, choose_split, is_labelled
+from gcnii_dgl.data.origin import Origin, masks_in, origin_of
+from gcnii_dgl.data.splits import Masks, check_disjoint, choose_split, is_labelled
 from gcnii_dgl.errors import InputError
 
 _MAX_CLASSES = 100_000
@@ -97,7 +99,7 @@ def _count_classes(task: Task) -> int:
     if task.is_multilabel:
         if task.origin.classes is None:
             return train.shape[1]
-        return int(torch.cat([train, task.labels("val")]).any(0).sum())  # Those come first.
+        return int(used_classes(torch.cat([train, task.labels("val")]).numpy()).max(initial=0)) + 1
     if len(train.unique()) < 2:
         raise InputError(
             f"{task.origin.where}: the training nodes hold a single class. Label at least two."
@@ -114,27 +116,25 @@ def _labelled(graph: dgl.DGLGraph, split: str | None, seed: int, compress: bool)
     for key in "feat", "label":
         if key not in graph.ndata:
             raise InputError(f"The graph has no ndata[{key!r}]. It has {list(graph.ndata)}.")
-    check_finite(graph.ndata["feat"], "ndata['feat']")
     features = Features(graph.ndata["feat"], compress)
+    check_finite(features.whole, "ndata['feat']")
     classes = numeric_labels(graph.ndata["label"].numpy(force=True), "ndata['label']")
-    label, known = torch.from_numpy(classes), torch.from_numpy(is_labelled(classes))
+    label, known = torch.from_numpy(classes), is_labelled(classes)
     masks = {split: known} if split else _masks(graph)
     if not split and not masks.keys() >= {"train", "val"}:
-        own = {name: mask.numpy(force=True) for name, mask in masks.items()}
-        made = choose_split(own, classes, DataOptions(seed=seed), "The graph")
-        masks = {name: torch.from_numpy(mask) for name, mask in made.items()}
-    nodes = {name: (mask & known).nonzero().flatten() for name, mask in masks.items()}
+        masks = choose_split(masks, classes, DataOptions(seed=seed), "The graph")
+    nodes = {name: torch.from_numpy(np.flatnonzero(mask & known)) for name, mask in masks.items()}
     nodes = {name: ids for name, ids in nodes.items() if len(ids)}
     return LabelledGraph(graph, features, graph.edata.get("weight"), label, nodes)
 
 
-def _masks(graph: dgl.DGLGraph) -> dict[str, Tensor]:
-    masks = {s: graph.ndata[f"{s}_mask"].bool() for s in SPLITS if f"{s}_mask" in graph.ndata}
+def _masks(graph: dgl.DGLGraph) -> Masks:
+    masks = masks_in(graph)
     for name, mask in masks.items():
         if mask.ndim != 1:
             raise InputError(
                 f"{name}_mask has shape {tuple(mask.shape)}. To choose one of several splits, "
                 "use load_graph(graph, split=0)."
             )
-    check_disjoint({name: mask.numpy(force=True) for name, mask in masks.items()}, "The graph")
+    check_disjoint(masks, "The graph")
     return masks

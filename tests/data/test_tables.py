@@ -148,6 +148,8 @@ def test_edges_are_merged_with_their_largest_weight(rows, directed):
         (["a;b", "b; c", ""], {}, [["a", "b"], ["b", "c"], []]),
         (["a,b", "c", ""], {"multilabel": True}, [["a", "b"], ["c"], []]),
         (["a;b", "a", "b"], {"multilabel": False}, [["a;b"], ["a"], ["b"]]),
+        ([[1, 0, 1], [0, 0, 0], [0, 1, 0]], {}, [["0", "2"], [], ["1"]]),
+        (["1,0,1", "", "0,1,0"], {}, [["0", "2"], [], ["1"]]),
         ([["a", "b"], ["b"], None], {}, [["a", "b"], ["b"], []]),
     ],
 )
@@ -172,6 +174,20 @@ def test_ids_labels_and_splits_never_become_features(load):
     assert load("0,1\n", nodes, **options, categorical="zone").ndata["feat"].shape == (12, 4)
     with pytest.raises(InputError, match="cannot be a feature"):
         load("0,1\n", nodes, **options, feature_columns=["zone", "kind"])
+
+
+def test_other_names_for_masks_and_an_edge_id(load):
+    nodes = "id,label,train_mask,valid_mask,old_mask\n1,a,1,0,1\n2,b,0,1,0\n3,b,1,0,1\n"
+    graph = load("id,u,v\n1,2,3\n", nodes)
+    assert graph.ndata["val_mask"].tolist() == [False, True, False]
+    assert describe(graph)["ignored node columns"] == {"old_mask": "a mask"}
+    assert [edge[:2] for edge in content(graph)[2]] == [("2", "3"), ("3", "2")]
+
+
+def test_a_first_row_is_no_title_without_a_header(load):
+    assert content(load("bob,cy\n", "ann,\nbob,a\ncy,a\n"))[0] == ["ann", "bob", "cy"]
+    with pytest.raises(InputError, match="'ann,bob' has 2 cells"):
+        load("ann,bob\nbob,cy,2\ncy,ann,3\n", None, edge_header=False)
 
 
 def test_made_splits_are_stratified_and_seeded(load):
@@ -217,7 +233,10 @@ def test_grouped_digits_need_the_decimal_mark(load):
     edges = 'source,target,weight\n007,7,"1,250"\n'
     with pytest.raises(InputError, match=r"line 2.*1,250.*--decimal"):
         load(edges)
-    assert [load(edges, decimal=mark).edata["weight"][0] for mark in ".,"] == [1250, 1.25]
+    assert [load(edges, "id\n007\n7\n", decimal=mark).edata["weight"][0] for mark in ".,"] == [
+        1250,
+        1.25,
+    ]
     for typed in "1,250.5", "1.250,5":
         assert load(edges.replace("1,250", typed)).edata["weight"][0] == 1250.5
 
@@ -249,6 +268,7 @@ def test_grouped_digits_need_the_decimal_mark(load):
         ({"nodes": "id,label,train_mask,test_mask\n007,a,1,0\n7,b,1,1\n"}, "overlap.*node 7"),
         ({"nodes": NODES + "Total,9,,\n"}, "row of totals"),
         ({"nodes": NODES + "8,1,Rome,Cat\n"}, "'Cat' and 'cat' differ only in letter case"),
+        ({"decimal": ","}, "line 2: 'weight' is '1.5'|line 2: 'size' is '1.5'"),
         ({"label": "lable"}, "no column 'lable'. Did you mean 'label'"),
         ({"split": 2}, "no split number 2"),
     ],

@@ -156,6 +156,17 @@ def test_edits_after_prepare_are_never_stale(edit):
     assert_close(p1(*blocks_of(prepare(edited), [0, 1, 2], [-1])), expected[:3])
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_weights_changed_outside_the_block_are_noticed(in_place):
+    graph = prepare(undirected([0, 1], [1, 2]), torch.tensor([1.0, 2, 1, 2]))
+    weights = graph.edata["weight"] if in_place else graph.edata["weight"].clone()
+    weights[1::2] = 50
+    graph.edata["weight"] = weights
+    (block,) = blocks_of(graph, [0], [-1])
+    with pytest.raises(InputError, match="prepare"):
+        p1(block, block.edata["weight"])
+
+
 def test_weights_that_are_all_ones_in_this_block_keep_their_degrees():
     graph, weights = undirected([0, 1], [1, 2]), torch.tensor([1.0, 9, 1, 9])
     (block,) = blocks_of(prepare(graph, weights), [0], [-1])

@@ -58,7 +58,9 @@ def test_test_labels_change_no_weight():
 
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_adam_equals_torchs(order):
-    ours, theirs = (torch.nn.Parameter(torch.linspace(-1, 1, 12).view(3, 4).permute(order)) for _ in "ab")
+    ours, theirs = (
+        torch.nn.Parameter(torch.linspace(-1, 1, 12).view(3, 4).permute(order)) for _ in "ab"
+    )
     optimizers = (
         Adam([{"params": [ours], "weight_decay": 0.1}], 0.05),
         torch.optim.Adam([theirs], 0.05, weight_decay=0.1),

@@ -129,3 +129,51 @@ def test_learned_embeddings_follow_their_ids():
     np.testing.assert_allclose(backwards.flip(0), predict(run.model, graph), atol=1e-5)
     with pytest.raises(InputError, match="none of those ids"):
         predict(run.model, load_graph(edges=edges + "x"))
+
+
+def test_new_data_is_numbered_and_spelt_as_the_model_knows_it():
+    edges, nodes = tables()
+    nodes = nodes.assign(zone=np.arange(120) % 3, member=np.arange(120) % 2 == 0)
+    graph = load_graph(edges=edges, nodes=nodes, categorical="zone")
+    model = fit(graph, **SMALL).model
+    nodes = nodes.assign(zone=nodes["zone"].map("{}.0".format), member=nodes["member"].astype(int))
+    again = load_graph(edges=edges, nodes=nodes.replace({"label": {"blue": ""}}), like=model)
+    assert again.ndata["feat"].equal(graph.ndata["feat"])
+    assert again.ndata["label"].equal(
+        graph.ndata["label"].masked_fill(graph.ndata["label"] == 0, -1)
+    )
+
+
+def test_weights_and_given_features_are_repeated_or_asked_for():
+    graph, features = communities(), np.random.default_rng(0).random((240, 8))
+    graph.edata["w"] = graph.edges()[0] % 7 + 1.0
+    loaded = load_graph(graph, weight="w", features=features)
+    model = fit(loaded, **SMALL).model
+    assert predict(model, load_graph(graph, like=model, features=features)).equal(
+        predict(model, loaded)
+    )
+    with pytest.raises(InputError, match="trained with --features"):
+        load_graph(graph, like=model)
+    with pytest.raises(InputError, match="edge weights 'w'"):
+        predict(model, load_graph(graph, features=features))
+    unweighted = fit(graph, **SMALL).model
+    expected, graph.edata["weight"] = predict(unweighted, graph), graph.edata["w"]
+    assert predict(unweighted, graph).equal(expected)
+
+
+def test_edited_graphs_carry_no_stale_names_or_scaling():
+    edges, nodes = tables()
+    graph = load_graph(edges=edges, nodes=nodes)
+    model = fit(graph.subgraph(range(100)), **SMALL).model
+    with pytest.raises(InputError, match="does not know how its features were made"):
+        load_graph(edges=edges, nodes=nodes, like=model)
+    graph.ndata["label"] = graph.ndata["label"] + 2
+    assert set(predict_table(fit(graph, **SMALL).model, graph)["label"]) == {"2", "3", "4"}
+
+
+def test_an_unrelated_unbalanced_graph_is_scored_whole():
+    graphs = [communities(600, seed=seed) for seed in (0, 1)]
+    for shift, graph in enumerate(graphs):
+        graph.ndata["label"] = ((graph.nodes() + shift) % 30 == 0).long()
+        del graph.ndata["test_mask"]
+    assert evaluate(fit(graphs[0], **SMALL).model, graphs[1])["nodes"] == 600

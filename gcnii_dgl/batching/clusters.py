@@ -20,7 +20,7 @@ MAX_BORDER = 2  # Times the batch size.
 _MIN_LABELS_PER_STEP = 128
 
 
-def steps_per_epoch(data: LabelledGraph, batch_size: int) -> int:
+def cluster_steps(data: LabelledGraph, batch_size: int) -> int:
     batches = -(-data.graph.num_nodes() // batch_size)
     return max(1, min(batches, len(data.nodes["train"]) // _MIN_LABELS_PER_STEP))
 

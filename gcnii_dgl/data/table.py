@@ -66,6 +66,25 @@ class Table:
             hint = f"It seems to have no header, so its columns are named 1 to {len(self.names)}."
         raise InputError(f"{self.where} has no column {given!r}. {hint}")
 
+    def if_present(self, name: str | None) -> str | None:
+        return name if name and self.find(None, [name]) is not None else None
+
+    def first_row(self) -> list[str]:
+        return [column[0].as_py() for column in self.columns]
+
+    def starts_with_any(self, names: Iterable[str | None]) -> bool:
+        """Whether the first row holds one of these column names, other than a column's number."""
+        wanted = {key_of(name) for name in names if name and not is_number(str(name))}
+        return any(key_of(cell.lstrip("#")) in wanted for cell in self.first_row())
+
+    def ids(self, position: int) -> pa.ChunkedArray:
+        ids, name = self.text(position).cast(pa.string()), self.names[position]
+        if (row := pc.index(ids, "").as_py()) >= 0:
+            raise InputError(
+                f"{self.place(row)}: {name!r} is empty. Give an id, or remove the row."
+            )
+        return ids
+
     def text(self, position: int) -> pa.ChunkedArray:
         """A column as text, where a missing value is empty."""
         column = self.columns[position]
@@ -125,7 +144,7 @@ def read_table(source: Any, role: str, has_header: Callable[[Table], bool]) -> T
         if not (is_headed := has_header(table)) and table.skipped_lines:
             table = _read_text(path, _is_comment)  # What looked like a title may be a row.
     if is_headed:
-        table.names = [column[0].as_py().lstrip("#").strip() for column in table.columns]
+        table.names = [cell.lstrip("#").strip() for cell in table.first_row()]
         table.columns, table.has_header = [column[1:] for column in table.columns], True
     return table
 

@@ -12,7 +12,6 @@ import safetensors.torch
 from torch import Tensor
 
 from gcnii_dgl.data.files import reading, replacing
-from gcnii_dgl.errors import InputError
 from gcnii_dgl.training import saved
 from gcnii_dgl.training.loop import Trainer
 from gcnii_dgl.training.run import Result
@@ -34,20 +33,6 @@ class Finished:
         if all(result.val_loss < other.val_loss for other in self.results):
             self.weights, self.history = trainer.best_weights, trainer.history
         self.results.append(result)
-
-
-def check_same(identity: dict[str, Any], stored: dict[str, Any], folder: Path) -> None:
-    for name, value in identity.items():
-        if stored.get(name) != value:
-            change = (
-                "other data or another model"
-                if name == "data"
-                else f"{name}={stored.get(name)}, not {value}"
-            )
-            raise InputError(
-                f"The run in {folder} was started with {change}. Resume it as it was started, or "
-                "start again with --overwrite."
-            )
 
 
 class Checkpoint:

@@ -1,0 +1,69 @@
+"""The `out` folder of a `fit`: what may be written there, and what there is to go on with."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from gcnii_dgl.data.files import check_writable, is_path, reading
+from gcnii_dgl.data.identity import fingerprint
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.training import saved
+from gcnii_dgl.training.checkpoint import Checkpoint, Finished
+from gcnii_dgl.training.options import Options
+from gcnii_dgl.training.run import Result
+from gcnii_dgl.training.task import Task
+
+# A resumed run keeps these, whatever memory is free now.
+_PLANNED = ("batching", "batch_size", "fanouts", "recompute", "patience")
+
+
+class RunFolder:
+    """Checked before any training. `options` and `finished` are those to go on with."""
+
+    def __init__(self, options: Options, task: Task, own: nn.Module | None) -> None:
+        if not is_path(options.out):
+            raise InputError(f"out must be a folder's path, not {options.out!r}.")
+        self.path, self.options = Path(options.out), options
+        check_writable(self.path)
+        self.data_sha256 = fingerprint(task.tensors(), about=repr(own))
+        self.checkpoint, self.finished = Checkpoint(self.path), Finished()
+        self.is_complete = False
+
+        has_checkpoint = self.checkpoint.path.exists()
+        if options.resume and has_checkpoint:
+            self.finished = self.checkpoint.read()
+            self._continue(self.checkpoint.state["identity"])
+        elif options.overwrite:
+            return
+        elif options.resume and (self.path / saved.RUN_FILE).exists():
+            self._read_saved_run()
+        elif has_checkpoint:
+            raise InputError(f"{self.path} holds an unfinished run. Use --resume or --overwrite.")
+        else:
+            saved.check_free(self.path)
+
+    def identity(self, options: Options) -> dict[str, Any]:
+        return {"data": self.data_sha256} | options.recorded()
+
+    def _read_saved_run(self) -> None:
+        with reading(self.path / saved.RUN_FILE, KeyError, TypeError):
+            record = saved.read_description(self.path)["training"]
+            self._continue(record["options"] | {"data": record["data_sha256"]})
+            if not record["interrupted"]:
+                results = [Result(**result) for result in record["runs"]]
+                self.finished, self.is_complete = Finished(results, {}, record["history"]), True
+
+    def _continue(self, stored: dict[str, Any]) -> None:
+        left_open = {name: stored[name] for name in _PLANNED if getattr(self.options, name) is None}
+        self.options = replace(self.options, **left_open)
+        for name, value in self.identity(self.options).items():
+            # An option that is newer than the run was at its default.
+            if (before := stored.get(name, getattr(Options, name, None))) != value:
+                change = f"{name}={before}, not {value}"
+                raise InputError(
+                    f"The run in {self.path} was started with "
+                    f"{'other data or another model' if name == 'data' else change}. Resume it as "
+                    "it was started, or start again with --overwrite."
+                )

@@ -33,10 +33,10 @@ def fingerprint(tensors: Iterable[Tensor | None], about: str = "") -> str:
 
 def node_hashes(graph: dgl.DGLGraph, label: Tensor, nodes: Tensor) -> np.ndarray:
     """Two rows: a hash of each node's id, and that plus the hashes of its labels' names."""
-    from pandas.util import hash_array
 
     def hashes(texts: Iterable) -> np.ndarray:
-        return hash_array(np.array([str(text) for text in texts], object), categorize=False)
+        digests = (hashlib.blake2b(str(text).encode(), digest_size=8).digest() for text in texts)
+        return np.frombuffer(b"".join(digests), "<u8")
 
     own = label[nodes].numpy()
     count = own.shape[1] if own.ndim == 2 else own.max(initial=0) + 1

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from gcnii_dgl.errors import InputError, check_range
-from gcnii_dgl.propagation import Propagation, propagation_of
+from gcnii_dgl.propagation import Propagation, propagation_of, propagations_of
 
 Graphs: TypeAlias = dgl.DGLGraph | Sequence[dgl.DGLGraph]
 Weights = Tensor | Sequence[Tensor | None] | None
@@ -55,14 +55,17 @@ class LayeredModel(nn.Module):
     ) -> Tensor:
         """Consecutive layers from `first` on, one for each graph."""
         for index, (graph, weight) in enumerate(zip(graphs, weights, strict=True), first):
-            if getattr(graph, "is_block", False):  # Its destination nodes lead its source nodes.
-                initial = initial[: graph.num_dst_nodes()]
+            if (targets := propagation_of(graph, weight).num_targets) < len(initial):
+                initial = initial[:targets]  # A block's destination nodes lead its source nodes.
             hidden = self.step(index, graph, hidden, initial, weight)
         return hidden
 
     def embed(self, graph: Graphs, feat: Tensor, edge_weight: Weights = None) -> Tensor:
         """Node embeddings: what the output layer reads."""
         graphs, weights = self._for_each_layer(graph, edge_weight)
+        if any(getattr(weight, "requires_grad", False) for weight in weights):
+            # Operators with gradients are not cached, so each is made here, once for its layers.
+            graphs, weights = propagations_of(graphs, weights), [None] * len(graphs)
         if len(feat) != (nodes := propagation_of(graphs[0], weights[0]).num_sources):
             raise InputError(
                 f"feat has shape {tuple(feat.shape)}, but the graph has {nodes} source nodes. "

@@ -130,6 +130,14 @@ def test_second_derivatives(case):
         assert_close(ours, theirs)
 
 
+@pytest.mark.parametrize("recompute", [False, True])
+def test_learned_edge_weights(case, recompute):
+    model, graph, feat = case
+    model.eval().recompute, weights = recompute, torch.rand(200).add(0.1).requires_grad_()
+    expected = dense_model(model, dense_operator(graph, weights), feat)
+    assert_same_with_gradients(model(graph, feat, weights), expected, [weights])
+
+
 def test_batched_graphs(case):
     model, graph, feat = case
     other, model = random_graph(70, 100), model.eval()

@@ -11,7 +11,16 @@ import pytest
 import torch
 from helpers import communities, same_weights, tables
 
-from gcnii_dgl import GCNII, InputError, fit, load_graph, load_model, predict, predict_table
+from gcnii_dgl import (
+    GCNII,
+    InputError,
+    evaluate,
+    fit,
+    load_graph,
+    load_model,
+    predict,
+    predict_table,
+)
 from gcnii_dgl.training import checkpoint
 from gcnii_dgl.training.loop import Trainer
 
@@ -23,6 +32,7 @@ FORMATS = Path(__file__).parents[1] / "saved_runs"
 def test_runs_of_every_released_format_open(folder):
     graph = load_graph(edges=FORMATS / "edges.csv", nodes=FORMATS / "nodes.csv")
     table = predict_table(load_model(folder), graph, probabilities=True)
+    assert evaluate(load_model(folder), graph)["nodes"] == 3  # It knows its training nodes.
     pd.testing.assert_frame_equal(
         table, pd.read_csv(folder / "expected.csv"), check_dtype=False, atol=1e-5
     )

@@ -13,6 +13,7 @@ from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.data.origin import Origin, Schema
 from gcnii_dgl.data.splits import Masks, choose_split
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.kernels.launch import compiled
 from gcnii_dgl.propagation.edges import checked_weights
 
 
@@ -111,19 +112,33 @@ def _undirected(
 
     The largest, because listing an edge twice or in both directions must not change it.
     """
-    pairs = np.minimum(sources, targets).astype(np.int64) << 32
-    pairs |= np.maximum(sources, targets).astype(np.int64, copy=False)
+    pairs = np.minimum(sources, targets, dtype=np.int64, casting="unsafe")
+    pairs <<= 32
+    np.bitwise_or(pairs, np.maximum(sources, targets), out=pairs, dtype=np.int64, casting="unsafe")
     if weights is None:
         pairs.sort()
     else:
         order = pairs.argsort()
         pairs, weights = pairs[order], weights[order]
-    is_first = np.ones(len(pairs), bool)
-    is_first[1:] = pairs[1:] != pairs[:-1]
-    pairs = pairs[is_first]
-    low, high = pairs >> 32, pairs & 0xFFFFFFFF
-    mirrored = low != high
+    ends = np.empty((2, 2 * len(pairs)), np.int64)
+    count = _unpack(ends, pairs)
     if weights is not None and len(weights):
-        weights = np.maximum.reduceat(weights, np.flatnonzero(is_first))
-        weights = np.concatenate([weights, weights[mirrored]])
-    return np.concatenate([low, high[mirrored]]), np.concatenate([high, low[mirrored]]), weights
+        weights = np.maximum.reduceat(weights, np.flatnonzero(np.diff(pairs, prepend=-1)))
+        distinct = len(weights)
+        weights = np.concatenate([weights, weights[ends[0, :distinct] != ends[1, :distinct]]])
+    return ends[0, :count], ends[1, :count], weights
+
+
+@compiled
+def _unpack(ends: np.ndarray, pairs: np.ndarray) -> int:
+    """Write the distinct sorted pairs, then the reverse of those that are no loops. Count them."""
+    count = 0
+    for index, pair in enumerate(pairs):
+        if index == 0 or pair != pairs[index - 1]:
+            ends[0, count], ends[1, count] = pair >> 32, pair & 0xFFFFFFFF
+            count += 1
+    for edge in range(count):
+        if ends[0, edge] != ends[1, edge]:
+            ends[0, count], ends[1, count] = ends[1, edge], ends[0, edge]
+            count += 1
+    return count

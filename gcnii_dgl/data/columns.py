@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 from torch import Tensor
 
-from gcnii_dgl.data.features import Identity, Source, as_tensor, indicators
+from gcnii_dgl.data.features import WIDE, Identity, Source, as_tensor, indicators
 from gcnii_dgl.data.numbers import numbers_in
 from gcnii_dgl.data.origin import Encoding
 from gcnii_dgl.data.table import Table, key_of
@@ -100,14 +100,23 @@ class Columns(Source):
 
     def _encode(self, encoding: Encoding) -> Tensor:
         blocks, position_of = [], {name: index for index, name in enumerate(self.table.names)}
+        widths = (
+            len(rule["categories"]) if "categories" in rule else rule.get("width", 1)
+            for rule in encoding["columns"]
+        )
+        is_wide = sum(widths) >= WIDE
         for rule in encoding["columns"]:
             try:
                 position = position_of.get(rule["name"]) or self.table.find(rule["name"])
             except InputError as error:
                 raise InputError(f"{error} The model was trained on that column.") from None
             assert position is not None
-            blocks.append(sp.csc_matrix(self._block(position, rule), dtype=np.float32))
-        return as_tensor(sp.hstack(blocks, format="csc"))
+            block = self._block(position, rule)
+            blocks.append(sp.csc_matrix(block, dtype=np.float32) if is_wide else block)
+        if is_wide:
+            return as_tensor(sp.hstack(blocks, format="csc"))
+        dense = [block.toarray() if sp.issparse(block) else block for block in blocks]
+        return as_tensor(np.hstack(dense, dtype=np.float32))
 
     def _block(self, position: int, rule: dict[str, Any]) -> Any:
         if rule["type"] == "vector":
@@ -132,12 +141,14 @@ class Columns(Source):
         scaled = np.where(missing, 0, (values - rule["shift"]) / rule["scale"])
         return np.stack([scaled, missing] if rule["flag_missing"] else [scaled], 1)
 
-    def _categories(self, position: int) -> pa.ChunkedArray:
+    def _categories(self, position: int) -> pa.Array:
         """Letter case, Unicode form and a trailing .0 do not make another category."""
-        text = self.table.text(position).take(self.rows)
-        if not pc.all(pc.string_is_ascii(text)).as_py():
-            text = pa.chunked_array([[normalize("NFKC", cell) for cell in text.to_pylist()]])
-        return pc.replace_substring_regex(pc.utf8_lower(text), r"^(-?\d+)\.0$", r"\1")
+        encoded = pc.dictionary_encode(self.table.text(position).combine_chunks())
+        names = encoded.dictionary
+        if not pc.all(pc.string_is_ascii(names), min_count=0).as_py():
+            names = pa.array([normalize("NFKC", name) for name in names.to_pylist()])
+        names = pc.replace_substring_regex(pc.utf8_lower(names), r"^(-?\d+)\.0$", r"\1")
+        return names.take(encoded.indices.take(self.rows))
 
     def _holds_vectors(self, position: int) -> bool:
         column = self.table.columns[position]

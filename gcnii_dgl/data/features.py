@@ -18,7 +18,7 @@ from gcnii_dgl.data.files import is_path, reading
 from gcnii_dgl.data.origin import Encoding
 from gcnii_dgl.errors import InputError
 
-_WIDE, _MAX_DENSITY = 256, 0.1
+WIDE, _MAX_DENSITY = 256, 0.1
 _CHECKED_ELEMENTS = 1 << 22
 _KINDS = {
     "matrix": "a feature matrix",
@@ -217,7 +217,7 @@ def as_tensor(values: Any) -> Tensor:
         return values.detach().float()
     if sp.issparse(values):
         rows, width = values.shape
-        if width >= _WIDE and values.nnz <= _MAX_DENSITY * rows * width:
+        if width >= WIDE and values.nnz <= _MAX_DENSITY * rows * width:
             entries = sp.coo_matrix(values, dtype=np.float32)
             places = torch.from_numpy(np.stack([entries.row, entries.col]).astype(np.int64))
             data = torch.from_numpy(entries.data)

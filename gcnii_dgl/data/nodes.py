@@ -54,7 +54,8 @@ def read_nodes(nodes: Table, options: DataOptions, optional: set[str]) -> tuple[
             f"{nodes.place(row)}: the id {ids[row].as_py()!r} was rounded by a spreadsheet. Export "
             "the ids again, as text."
         )
-    rows = np.unique(node_of_row, return_index=True)[1]
+    # Nodes are numbered as they first appear.
+    rows = np.flatnonzero(np.diff(np.maximum.accumulate(node_of_row), prepend=-1))
     if len(rows) < len(nodes):
         merged = label_column if options.multilabel else None
         _check_repeats(nodes, rows[node_of_row], id_column, label_column, merged)

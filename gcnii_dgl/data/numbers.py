@@ -45,9 +45,12 @@ def _parse(table: Table, position: int, decimal: str | None, required: bool) -> 
     typed = table.text(position)
     if decimal != ",":
         try:
+            typed[:100].cast(pa.float64())  # Arrow fails slowly on a long column of words.
             return typed.cast(pa.float64()).to_numpy()
         except pa.ArrowInvalid:
             pass
+    if not required and not pc.any(pc.match_substring_regex(typed.unique(), r"\d")).as_py():
+        return None
     missing = is_missing(typed)
     text = pc.replace_substring(pc.if_else(missing, None, typed), "\N{MINUS SIGN}", "-")
     decimal = decimal or _evident_mark(text)

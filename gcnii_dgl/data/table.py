@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -182,18 +183,25 @@ def _read_text(path: Path, skips: _Skip) -> Table:
     delimiter, width, skipped = _layout(lines, skips)
     names = [str(number) for number in range(1, width + 1)]
     read = _read_spaced if delimiter == " " else _read_delimited
-    columns = [pc.utf8_trim_whitespace(column) for column in read(path, delimiter, names, skipped)]
+    columns = [_trimmed(column) for column in read(path, delimiter, names, skipped)]
 
     blank = pc.equal(columns[0], "")  # Spreadsheets save an empty row as delimiters alone.
     if pc.any(blank).as_py():
         for column in columns[1:]:
             blank = pc.and_(blank, pc.equal(column, ""))
         columns = [column.filter(pc.invert(blank)) for column in columns]
-    while len(columns) > 1 and not pc.max(pc.binary_length(columns[-1])).as_py():
+    while len(columns) > 1 and not any(cell.as_py() for cell in columns[-1]):
         columns.pop()  # From a delimiter at the end of every line.
     if not len(columns[0]):
         raise InputError(f"{path} is empty.")
     return Table(str(path), names[: len(columns)], columns, False, delimiter, path, skipped)
+
+
+def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Most columns hold printable ASCII alone, which is far quicker to see than to trim."""
+    texts = (np.frombuffer(chunk.buffers()[2] or b"", np.int8) for chunk in column.chunks)
+    is_plain = all(text.min(initial=ord("!")) > ord(" ") for text in texts)
+    return column if is_plain else pc.utf8_trim_whitespace(column)
 
 
 def _layout(lines: Sequence[str], skips: _Skip) -> tuple[str, int, int]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gcnii_dgl.data.assemble import Parts
+from gcnii_dgl.data.lookup import numbers_of
 from gcnii_dgl.data.nodes import id_column_of, nodes_have_header, read_nodes
 from gcnii_dgl.data.numbers import numbers_in
 from gcnii_dgl.data.options import DataOptions
@@ -35,10 +36,10 @@ def read_tables(options: DataOptions, optional: set[str]) -> Parts:
         parts.count, parts.origin = len(ids), Origin(ids=ids.to_numpy(zero_copy_only=False))
     else:
         parts, ids = read_nodes(nodes, options, optional)
-    numbers = pc.index_in(ends, ids)
-    if numbers.null_count:
+    numbers = numbers_of(ends, ids)
+    if numbers.min(initial=0) < 0:
         raise _unknown_node(edges, nodes, ends, numbers)
-    parts.sources, parts.targets = np.split(numbers.to_numpy(), 2)
+    parts.sources, parts.targets = np.split(numbers, 2)
     _check_last_row(parts, ids[-1].as_py() if len(ids) else "")
     parts.weights = None if weight is None else _weights(edges, weight, options.decimal)
 
@@ -126,10 +127,10 @@ def _weights(edges: Table, position: int, decimal: str | None) -> np.ndarray:
 
 
 def _unknown_node(
-    edges: Table, nodes: Table | None, ends: pa.ChunkedArray, numbers: pa.ChunkedArray
+    edges: Table, nodes: Table | None, ends: pa.ChunkedArray, numbers: np.ndarray
 ) -> InputError:
     assert nodes is not None
-    unknown = np.flatnonzero(numbers.is_null().to_numpy())
+    unknown = np.flatnonzero(numbers < 0)
     first = int(unknown[(unknown % len(edges)).argmin()])
     remedy = "Add the node there, or remove the edge. Ids match as typed: 007 is not 7."
     sample = ends[:1000]

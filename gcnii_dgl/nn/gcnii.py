@@ -163,14 +163,14 @@ def _target_rows(feat_0: Tensor, feat: Tensor, num_targets: int) -> Tensor:
     )
 
 
-def _is_unwatched(layer: nn.Module) -> bool:
-    """Whether calling the layer would do nothing but run `GCNIIConv.forward`."""
+def _is_watched(layer: nn.Module) -> bool:
+    """Whether calling the layer would do more than run its class's `forward`."""
     hooks = (
         getattr(owner, prefix + name)
         for owner, prefix in ((layer, "_"), (nn.modules.module, "_global_"))
         for name in ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
     )
-    return type(layer) is GCNIIConv and "forward" not in vars(layer) and not any(hooks)
+    return "forward" in vars(layer) or any(hooks)
 
 
 class GCNII(LayeredModel):
@@ -239,7 +239,8 @@ class GCNII(LayeredModel):
         self.output = DropoutLinear(hidden_feats, out_feats, dropout)
 
     def encode(self, feat: Tensor) -> Tensor:
-        return self.input(feat).relu()
+        out = self.input(feat)
+        return out.relu() if _is_watched(self.input) else out.relu_()
 
     def step(
         self,
@@ -261,7 +262,10 @@ class GCNII(LayeredModel):
     ) -> Tensor:
         """Layers that nothing watches run as one fused chain, with the same masks and result."""
         layers: list[Any] = list(self.layers)[first : first + len(graphs)]
-        if all(_is_unwatched(layer) and layer._ends_in_relu for layer in layers):
+        if all(
+            type(layer) is GCNIIConv and layer._ends_in_relu and not _is_watched(layer)
+            for layer in layers
+        ):
             operators = propagations_of(graphs, weights)
             matrices = [matrix for layer in layers for matrix in (layer.weight, layer.weight_0)]
             if all(gcnii_fused.covers(each, hidden) for each in set(operators)) and covers(

@@ -92,6 +92,7 @@ class _Chain:
     ) -> Tensor:
         """Appends each layer's support and ReLU bits to `kept`."""
         initial, width = as_array(feat_0), self.width
+        self.shares_input = feat is feat_0  # Then one gradient serves, which spares a large sum.
         hidden = self.maps[0].before.apply(feat)
         for index, (layer, linear) in enumerate(zip(self.layers, self.maps, strict=True)):
             rows = linear.adjacency.num_targets
@@ -117,7 +118,8 @@ class _Chain:
         needs_feat: bool,
     ) -> list[Tensor | None]:
         """The gradients of feat, feat_0 and the matrices."""
-        initial, grad_initial = as_array(feat_0), new_matrix(*feat_0.shape)
+        rows = self.maps[0].adjacency.num_targets if self.shares_input else len(feat_0)
+        initial, grad_initial = as_array(feat_0), new_matrix(rows, self.width)
         torch.from_numpy(grad_initial).zero_()
         grad_matrices: list[Tensor | None] = []
         for index in reversed(range(len(self.layers))):
@@ -137,7 +139,10 @@ class _Chain:
             grad_matrices[:0] = (torch.from_numpy(g) if g.size else None for g in grads)
             grad = torch.from_numpy(grad_sums)
         grad_feat = self.maps[0].transposed().finish(grad) if needs_feat else None
-        return [grad_feat, torch.from_numpy(grad_initial), *grad_matrices]
+        if grad_feat is not None and self.shares_input:
+            grad_feat[:rows] += torch.from_numpy(grad_initial)
+        grad_feat_0 = None if self.shares_input else torch.from_numpy(grad_initial)
+        return [grad_feat, grad_feat_0, *grad_matrices]
 
 
 class _Layers(torch.autograd.Function):

@@ -38,13 +38,18 @@ def index_type(*counts: int) -> torch.dtype:
 
 
 class Adjacency:
-    """Edges grouped by target: target t's come from `sources[starts[t] : starts[t + 1]]`."""
+    """Edges grouped by target: target t's come from `sources[starts[t] : starts[t + 1]]`.
+
+    A `diagonal` weighs further edges from the leading sources to the leading targets. Kept apart,
+    it lets the other edges of a sampled block go without weights, which is faster.
+    """
 
     def __init__(
         self, starts: Tensor, sources: Tensor, weights: Tensor | None, num_sources: int
     ) -> None:
         self.starts, self.sources, self.weights = starts, sources, weights
         self.num_sources, self.num_targets = num_sources, len(starts) - 1
+        self.diagonal: Tensor | None = None
         self._tiles: dict[int, list[tuple[int, slice, Messenger]]] = {}
         self._repeated_weights: Tensor | None = None
 
@@ -72,9 +77,11 @@ class Adjacency:
 
     @cached_property
     def transposed(self) -> "Adjacency":
-        return self.from_edges(
+        transposed = self.from_edges(
             self.targets(), self.sources, self.weights, self.num_targets, self.num_sources
         )
+        transposed.diagonal = self.diagonal
+        return transposed
 
     @cached_property
     def _whole(self) -> Messenger:
@@ -86,7 +93,14 @@ class Adjacency:
     def sum(self, feat: Tensor) -> Tensor:
         """Each target's sum, with gradients to the features and the weights."""
         weights = None if self.weights is None else self.weights.to(feat.dtype).unsqueeze(1)
-        return self._whole.sum(feat, weights)
+        sums = self._whole.sum(feat, weights)
+        return sums if self.diagonal is None else self._add_diagonal(sums.clone(), 0, feat)
+
+    def _add_diagonal(self, sums: Tensor, first: int, feat: Tensor) -> Tensor:
+        if self.diagonal is not None:
+            own = self.diagonal[first : first + len(sums), None].to(feat.dtype)
+            sums[: len(own)].addcmul_(own, feat[first : first + len(own)])
+        return sums
 
     def sum_by_tiles(self, feat: Tensor, consume: Callable[[np.ndarray, int], None]) -> None:
         """The same sums without gradients, a few targets at a time: `consume(sums, first_target)`.
@@ -97,7 +111,8 @@ class Adjacency:
         if width not in self._tiles:
             self._tiles[width] = self._cut(max(1, TILE_ELEMENTS // width))
         for first, edges, block in self._tiles[width]:
-            consume(block.sum(feat, self._weights_by_column(edges, width)).numpy(), first)
+            weights = self._weights_by_column(edges, width)
+            consume(self._add_diagonal(block.sum(feat, weights), first, feat).numpy(), first)
 
     def _weights_by_column(self, edges: slice, width: int) -> Tensor | None:
         """DGL's vectorised kernel, several times the faster, runs only if nothing is broadcast."""

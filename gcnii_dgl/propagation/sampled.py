@@ -41,37 +41,33 @@ def sampled_propagation(
         )
     degrees, loops = _totals(graph, sources, targets, edge_weight, weights is None).unbind(1)
     scale, loops = inverse_root(degrees), loops[:num_targets]
-    target_scale = scale[:num_targets]
     if graph.is_block:
-        weights = _unbiased(graph, targets, weights, in_degrees=nodes[:, 1])
+        sampled = in_sums(targets, None, num_targets)
+        if _LABOR_IMPORTANCE in graph.edata and WEIGHT + _LABOR_IMPORTANCE not in graph.edata:
+            weights = graph.edata[_LABOR_IMPORTANCE].double() * (1 if weights is None else weights)
 
     # Self-loops count in full whether or not they were sampled.
-    others = sources != targets
-    own = torch.arange(num_targets, dtype=sources.dtype, device=sources.device)
-    sources, targets = torch.cat([sources[others], own]), torch.cat([targets[others], own])
-    if weights is not None or (loops != 1).any():
-        kept = loops.new_ones(len(sources) - num_targets) if weights is None else weights[others]
-        weights = torch.cat([kept, loops])
-    if not graph.is_block:
+    if not (others := sources != targets).all():
+        sources, targets = sources[others], targets[others]
+        weights = None if weights is None else weights[others]
+
+    if graph.is_block:
+        # Each sampled edge stands for its share of the target's edges.
+        factor = torch.where(sampled > 0, nodes[:, 1] / sampled, 1.0)
+        adjacency = Adjacency.from_edges(sources, targets, weights, num_sources, num_targets)
+        adjacency.diagonal = loops / factor
+    else:
+        if weights is not None or (loops != 1).any():
+            weights = torch.cat(
+                [loops.new_ones(len(sources)) if weights is None else weights, loops]
+            )
+        own = torch.arange(num_targets, dtype=sources.dtype, device=sources.device)
+        sources, targets = torch.cat([sources, own]), torch.cat([targets, own])
         # The neighbours inside stand in for those outside, so that signals keep their size.
         inside = in_sums(targets, weights, num_targets)
-        target_scale = target_scale * degrees / inside.where(inside > 0, 1.0)
-    adjacency = Adjacency.from_edges(sources, targets, weights, num_sources, num_targets)
-    return Propagation(adjacency, scale, target_scale)
-
-
-def _unbiased(
-    block: dgl.DGLGraph, targets: Tensor, weights: Tensor | None, in_degrees: Tensor
-) -> Tensor | None:
-    """Each sampled edge stands for its share of the target's edges."""
-    share = in_degrees / in_sums(targets, None, len(in_degrees)).clamp(min=1)
-    if _LABOR_IMPORTANCE in block.edata and WEIGHT + _LABOR_IMPORTANCE not in block.edata:
-        factors = share[targets] * block.edata[_LABOR_IMPORTANCE]
-    elif (share == (in_degrees > 0)).all():
-        return weights
-    else:
-        factors = share[targets]
-    return factors if weights is None else factors * weights
+        factor = degrees / inside.where(inside > 0, 1.0)
+        adjacency = Adjacency.from_edges(sources, targets, weights, num_sources, num_targets)
+    return Propagation(adjacency, scale, scale[:num_targets] * factor)
 
 
 def _totals(

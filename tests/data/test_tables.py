@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 import torch
@@ -11,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gcnii_dgl import InputError, describe, load_graph
+from gcnii_dgl.data.lookup import numbers_of
 from gcnii_dgl.data.origin import ids_of, origin_of
 
 EDGES = "source,target,weight\n007,7,1.5\n7,NA,2.25\nNA,12345678901234567890,0\n"
@@ -174,6 +176,14 @@ def test_ids_labels_and_splits_never_become_features(load):
     assert load("0,1\n", nodes, **options, categorical="zone").ndata["feat"].shape == (12, 4)
     with pytest.raises(InputError, match="cannot be a feature"):
         load("0,1\n", nodes, **options, feature_columns=["zone", "kind"])
+
+
+@given(st.lists(st.text("ab0é ", min_size=1, max_size=4), min_size=1), st.integers(0, 40))
+def test_id_lookup_equals_a_dictionary(texts, known):
+    ids = list(dict.fromkeys(texts[:known]))
+    ends = pa.chunked_array([pa.array(texts * 60)[1:], pa.array(texts)[:0], texts])
+    expected = [ids.index(text) if text in ids else -1 for text in ends.to_pylist()]
+    assert numbers_of(ends, pa.array(ids, pa.string())).tolist() == expected
 
 
 def test_other_names_for_masks_and_an_edge_id(load):

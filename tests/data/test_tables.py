@@ -178,8 +178,13 @@ def test_ids_labels_and_splits_never_become_features(load):
         load("0,1\n", nodes, **options, feature_columns=["zone", "kind"])
 
 
-@given(st.lists(st.text("ab0é ", min_size=1, max_size=4), min_size=1), st.integers(0, 40))
-def test_id_lookup_equals_a_dictionary(texts, known):
+@given(
+    st.lists(st.text("ab0é ", min_size=1, max_size=4), min_size=1),
+    st.integers(0, 40),
+    st.integers(0, 30),
+)
+def test_id_lookup_equals_a_dictionary(texts, known, shared):
+    texts = ["x" * shared + text for text in texts]
     ids = list(dict.fromkeys(texts[:known]))
     ends = pa.chunked_array([pa.array(texts * 60)[1:], pa.array(texts)[:0], texts])
     expected = [ids.index(text) if text in ids else -1 for text in ends.to_pylist()]

@@ -18,7 +18,7 @@ _BATCH_ELEMENTS = 1 << 25
 
 
 def default_batch_size(model: LayeredModel, features: Features) -> int:
-    """Large enough that small graphs take one pass, which is the fastest."""
+    """How many rows of features to read at a time. Small graphs take one pass."""
     return max(
         1, _BATCH_ELEMENTS // max(model.hidden_feats, 0 if features.is_sparse else features.width)
     )
@@ -46,14 +46,18 @@ def infer(
         return call(model.embed if embeddings else model, graph, features.whole, edge_weight)
 
     batches = [slice(first, min(first + size, nodes)) for first in range(0, nodes, size)]
-    operator = propagation_of(graph, edge_weight)
-    parts = {rows.start: operator.rows(rows) for rows in batches}
     hidden = initial = _by_batch(lambda rows: model.encode(features.rows(rows)), batches)
-    for index in range(model.num_layers):
-        hidden = _by_batch(
-            lambda rows: model.step(index, parts[rows.start], hidden, initial[rows], None),  # noqa: B023
-            batches,
-        )
+    depth = model.num_layers
+    if batch_size is None:  # Fused layers hold no more than batches would, and are faster.
+        hidden = model.steps(0, [graph] * depth, initial, initial, [edge_weight] * depth)
+    else:
+        operator = propagation_of(graph, edge_weight)
+        parts = {rows.start: operator.rows(rows) for rows in batches}
+        for index in range(depth):
+            hidden = _by_batch(
+                lambda rows: model.step(index, parts[rows.start], hidden, initial[rows], None),  # noqa: B023
+                batches,
+            )
     return hidden if embeddings else _by_batch(lambda rows: model.decode(hidden[rows]), batches)
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gcnii_dgl.kernels.buffers import Pool, new_matrix, pool_for
 from gcnii_dgl.kernels.launch import compiled
 from gcnii_dgl.propagation.messages import Messenger
 
-# A tile's sums stay in the processor's cache until the next pass reads them, and are small enough
-# for the allocator to reuse their memory.
+# A tile's sums stay in the processor's cache until the next pass reads them.
 TILE_ELEMENTS = 1 << 21
 
 
@@ -50,8 +50,9 @@ class Adjacency:
         self.starts, self.sources, self.weights = starts, sources, weights
         self.num_sources, self.num_targets = num_sources, len(starts) - 1
         self.diagonal: Tensor | None = None
-        self._tiles: dict[int, list[tuple[int, slice, Messenger]]] = {}
+        self._tiles: dict[int, list[tuple[range, slice, Messenger]]] = {}
         self._repeated_weights: Tensor | None = None
+        self._pool: Pool | None = None
 
     @classmethod
     def from_edges(
@@ -105,14 +106,18 @@ class Adjacency:
     def sum_by_tiles(self, feat: Tensor, consume: Callable[[np.ndarray, int], None]) -> None:
         """The same sums without gradients, a few targets at a time: `consume(sums, first_target)`.
 
-        A tile is freed before the next is made, so that both can use the same memory.
+        Each tile overwrites the last.
         """
         width = feat.shape[1]
         if width not in self._tiles:
             self._tiles[width] = self._cut(max(1, TILE_ELEMENTS // width))
-        for first, edges, block in self._tiles[width]:
-            weights = self._weights_by_column(edges, width)
-            consume(self._add_diagonal(block.sum(feat, weights), first, feat).numpy(), first)
+        tiles = self._tiles[width]
+        shape = max(len(targets) for targets, _, _ in tiles), width
+        self._pool, room = pool_for(*shape), new_matrix(*shape)
+        for targets, edges, block in tiles:
+            weights, out = self._weights_by_column(edges, width), room[: len(targets)]
+            sums = block.sum(feat, weights, torch.from_numpy(out))
+            consume(self._add_diagonal(sums, targets.start, feat).numpy(), targets.start)
 
     def _weights_by_column(self, edges: slice, width: int) -> Tensor | None:
         """DGL's vectorised kernel, several times the faster, runs only if nothing is broadcast."""
@@ -125,7 +130,7 @@ class Adjacency:
             self._repeated_weights = repeated if is_whole else None
         return repeated
 
-    def _cut(self, rows_per_tile: int) -> list[tuple[int, slice, Messenger]]:
+    def _cut(self, rows_per_tile: int) -> list[tuple[range, slice, Messenger]]:
         starts = self.starts.numpy()
         bounds = np.arange(0, self.num_targets, rows_per_tile)
         if self.weights is not None:
@@ -135,5 +140,5 @@ class Adjacency:
         for first, stop in pairwise(np.union1d(bounds, [self.num_targets]).tolist()):
             edges = slice(int(starts[first]), int(starts[stop]))
             tile_starts = self.starts[first : stop + 1] - edges.start
-            tiles.append((first, edges, self._block(tile_starts, self.sources[edges])))
+            tiles.append((range(first, stop), edges, self._block(tile_starts, self.sources[edges])))
         return tiles

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from contextlib import nullcontext
 from typing import Any
 
 import dgl
@@ -10,6 +11,7 @@ import torch
 from dgl.heterograph import DGLBlock
 from dgl.heterograph_index import HeteroGraphIndex
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 _COPY, _WEIGH, _SUM = fn.copy_u("h", "m"), fn.u_mul_e("h", "w", "m"), fn.sum("m", "h")
 
@@ -50,6 +52,25 @@ class _FixedBlock(DGLBlock):
         self.dstdata.update(fields)
 
 
+class _SumInto(TorchFunctionMode):
+    """Hands DGL this matrix when it asks torch for zeros to sum into.
+
+    Left to itself, glibc seldom reuses torch's aligned blocks for the same size, and a deep model
+    leaves a hole in the heap for each layer: more memory than its activations.
+    """
+
+    def __init__(self, out: Tensor) -> None:
+        self.out: Tensor | None = out
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        if function is torch.zeros and self.out is not None and args == (self.out.shape,):
+            out, self.out = self.out, None
+            return out.zero_()
+        return function(*args, **(kwargs or {}))
+
+
 class Messenger:
     """Sums features along fixed edges: target t's come from `sources[starts[t]:starts[t + 1]]`."""
 
@@ -67,9 +88,9 @@ class Messenger:
         block._graph.remember()
         self._block, self._lock = block, threading.Lock()
 
-    def sum(self, feat: Tensor, weights: Tensor | None) -> Tensor:
+    def sum(self, feat: Tensor, weights: Tensor | None, out: Tensor | None = None) -> Tensor:
         block = self._block
-        with self._lock:
+        with self._lock, nullcontext() if out is None else _SumInto(out):
             block.srcdata["h"], block.edata["w"] = feat, weights
             block.update_all(_COPY if weights is None else _WEIGH, _SUM)
             del block.srcdata["h"], block.edata["w"]

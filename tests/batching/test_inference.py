@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 import torch
 from helpers import assert_close, communities, dense_model, dense_operator, graphs
@@ -27,9 +29,15 @@ def test_embeddings(dtype):
     assert_close(predict(model, graph, 50, embeddings=True), expected)
 
 
-def test_memory_does_not_grow_with_depth():
-    import tracemalloc
+def test_features_of_a_large_graph_are_encoded_in_batches(monkeypatch):
+    monkeypatch.setattr("gcnii_dgl.batching.inference._BATCH_ELEMENTS", 16 * 50)
+    graph, model = communities(), GCNII(8, 16, 3, num_layers=4)
+    graph.edata["weight"] = weights = torch.rand(graph.num_edges())
+    expected = dense_model(model, dense_operator(graph, weights), graph.ndata["feat"])
+    assert_close(predict(model, graph), expected)
 
+
+def test_memory_does_not_grow_with_depth():
     graph, peaks = communities(3000), []
     for layers in 3, 3, 30:
         model = GCNII(8, 64, 3, num_layers=layers)

@@ -20,9 +20,13 @@ MAX_BORDER = 2  # Times the batch size.
 _MIN_LABELS_PER_STEP = 128
 
 
+def _most_steps(data: LabelledGraph) -> int:
+    return max(1, len(data.nodes["train"]) // _MIN_LABELS_PER_STEP)
+
+
 def cluster_steps(data: LabelledGraph, batch_size: int) -> int:
     batches = -(-data.graph.num_nodes() // batch_size)
-    return max(1, min(batches, len(data.nodes["train"]) // _MIN_LABELS_PER_STEP))
+    return min(batches, _most_steps(data))
 
 
 def cluster_feed(data: LabelledGraph, batch_size: int) -> Feed:
@@ -32,7 +36,7 @@ def cluster_feed(data: LabelledGraph, batch_size: int) -> Feed:
     graph = structure_of(data)
     is_train = torch.zeros(nodes, dtype=torch.bool).index_fill_(0, data.nodes["train"], True)
     labels = len(data.nodes["train"])
-    most_steps = max(1, labels // _MIN_LABELS_PER_STEP)
+    most_steps = _most_steps(data)
 
     def epoch() -> Iterator[Batch]:
         done = 0

@@ -14,8 +14,9 @@ _LEAST_PART = 2  # Nodes. METIS fails on smaller ones.
 
 def metis_parts(graph: dgl.DGLGraph, count: int) -> list[Tensor]:
     """The nodes of at most `count` parts, none empty, and the same for the same edges."""
-    nodes, neighbours = graph.num_nodes(), _undirected(graph)
-    if count < 2 or _LEAST_PART * count > nodes or not len(neighbours.adjacent):
+    nodes = graph.num_nodes()
+    is_trivial = count < 2 or _LEAST_PART * count > nodes
+    if is_trivial or not len((neighbours := _undirected(graph)).adjacent):
         return list(torch.arange(nodes).tensor_split(min(count, nodes)))
     cut = pymetis.part_graph(count, neighbours, recursive=False)
     part = torch.from_numpy(np.asarray(cut.vertex_part))

@@ -20,8 +20,8 @@ def frequency_response(model: nn.Module) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues from 0 to 2, and the gain at each of the graph layers without their ReLUs.
 
     The gain is the root mean square of the logits for random features, and 1 at its peak. The
-    eigenvalues are L's for ChebNet and the spectral CNN, and those of I - P for the others. A
-    ChebNet that computes lambda_max has no graph here, so its are those of 2 L / lambda_max.
+    eigenvalues are L's for ChebNet and the spectral CNN, and those of I - P for the others. For a
+    ChebNet that computes lambda_max from its graph, they are those of 2 L / lambda_max.
 
     Example:
         >>> from gcnii_dgl import GCN

@@ -25,21 +25,27 @@ def reach_of(traits: Traits) -> str:
 
 def _edges_are_noise(traits: Traits) -> bool:
     """Where a few labels show nothing, features can still show that neighbours are unrelated."""
-    if traits.explained is None or traits.likeness is None:
-        return False
-    is_blind = max(traits.explained.values()) < _WEAK_SIGNAL
-    return is_blind and traits.labels_per_class < _FEW_LABELS and abs(traits.likeness) < _UNRELATED
+    is_unrelated = traits.likeness is not None and abs(traits.likeness) < _UNRELATED
+    return is_unrelated and _has_weak_signal(traits) and _has_few_labels(traits)
+
+
+def _has_weak_signal(traits: Traits) -> bool:
+    return traits.explained is not None and max(traits.explained.values()) < _WEAK_SIGNAL
+
+
+def _has_few_labels(traits: Traits) -> bool:
+    return traits.labels_per_class < _FEW_LABELS
 
 
 def by_rules(traits: Traits, model: str) -> Settings:
     """Values for any model. It takes those that apply to it."""
-    reach, is_few = reach_of(traits), traits.labels_per_class < _FEW_LABELS
+    reach, is_few = reach_of(traits), _has_few_labels(traits)
     is_narrow = traits.features < 32
     explained = traits.explained or {}
     # Decay is a prior, which counts for less with each label. Many neighbours also average out
     # noise, while features that say little leave the model much of it to learn.
     prior = min(0.5, max(0.05, 2 / max(traits.degree, 1)))
-    if max(explained.values(), default=1) < _WEAK_SIGNAL:
+    if _has_weak_signal(traits):
         prior = 2.0 if is_few else 5.0
     decay = float(f"{prior / traits.labels:.2g}")
     settings: Settings = {
@@ -75,9 +81,4 @@ def wants_consistency(traits: Traits) -> bool:
     """Few labels, on a graph whose neighbours clearly agree."""
     is_clear = traits.explained is not None and traits.explained["far"] >= _CLEAR_SIGNAL
     is_small = traits.nodes <= _LARGE_GRAPH
-    return (
-        traits.labels_per_class < _FEW_LABELS
-        and reach_of(traits) == "far"
-        and is_clear
-        and is_small
-    )
+    return _has_few_labels(traits) and reach_of(traits) == "far" and is_clear and is_small

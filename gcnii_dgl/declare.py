@@ -16,12 +16,12 @@ def option(
     help: str,
     default: Any = None,
     *,
-    group: str,
+    of_model: bool = False,
     low: float | None = None,
     high: float = math.inf,
     choices: tuple[str, ...] = (),
 ) -> Any:
-    metadata = {"help": help, "group": group, "low": low, "high": high, "choices": choices}
+    metadata = {"help": help, "of_model": of_model, "low": low, "high": high, "choices": choices}
     return field(default=default, metadata=metadata)
 
 

@@ -151,3 +151,30 @@ def test_every_real_graph_trains_by_one_command(gcnii, real_data, monkeypatch, a
     assert (facts["nodes"], facts["edges"], facts["features"], len(facts["classes"])) == counts
     status, output, _ = gcnii("train", *arguments.split(), "--layers", 2, "--epochs", 3, "--json")
     assert (status, json.loads(output)["epochs"]) == (0, 3)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_predictions_go_through_pipes_and_links(gcnii, files, tmp_path):
+    gcnii("train", *files, *SMALL, "--out", "run")
+    os.mkfifo("pipe")
+    os.symlink("target.csv", "link.csv")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    for out in "pipe", "link.csv":
+        assert gcnii("predict", "run", *files, "--out", out)[0] == 0
+    with open(reader) as pipe:
+        assert pipe.read() == (tmp_path / "target.csv").read_text()
+    assert (tmp_path / "pipe").is_fifo()
+    assert (tmp_path / "link.csv").is_symlink()
+
+
+def test_the_confusion_plot_takes_a_subset(gcnii, files, tmp_path):
+    gcnii("train", *files, *SMALL, "--out", "run")
+    assert gcnii("plot", "confusion", "run", *files, "--subset", "all", "--out", "c.svg")[0] == 0
+    assert "120 labelled nodes" in (tmp_path / "c.svg").read_text()
+
+
+def test_the_packages_help_needs_no_extra(tmp_path):
+    script = "import sys, gcnii_dgl; sys.modules['matplotlib'] = None; print(dir(gcnii_dgl))"
+    names = python(tmp_path, "-c", script).stdout
+    assert "'fit'" in names
+    assert "plot_" not in names

@@ -56,7 +56,8 @@ def infer(
         lambda rows: model.encode(model.scaled(features.rows(rows).to(device))), batches
     )
     depth = model.num_steps
-    if batch_size is None:  # Fused layers hold no more than batches would, and are faster.
+    # Fused layers hold no more than batches would, and are faster.
+    if batch_size is None or not model.takes_operators:
         hidden = model.steps(0, [graph] * depth, initial, initial, [edge_weight] * depth)
     else:
         operator = propagation_of(graph, edge_weight, model.self_loops)

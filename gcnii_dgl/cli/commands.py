@@ -28,6 +28,7 @@ app = typer.Typer(
 _RUN = typer.Argument(help="The folder that `train --out` wrote.", metavar="RUN_DIR")
 _JSON = typer.Option(False, "--json", help="Print one JSON object.")
 _BATCH_SIZE = typer.Option(None, help="Nodes at a time, in each layer.", show_default=False)
+_SUBSET = typer.Option("unseen", help=f"The nodes to score: {' | '.join(SUBSETS)}.")
 # A trained model has settled these.
 _SETTLED = ("feature_columns", "ignore_columns", "categorical", "labels_per_class", "seed")
 _DEVICE = [each for each in fields(Options) if each.name == "device"]
@@ -110,7 +111,7 @@ def predict(
 def evaluate(
     run: Path = _RUN,
     data: str | None = DATA,
-    subset: str = typer.Option("unseen", help=f"The nodes to score: {' | '.join(SUBSETS)}."),
+    subset: str = _SUBSET,
     smoothing: bool = typer.Option(
         False, "--smoothing", help="Add accuracy by degree, and Dirichlet energy by layer."
     ),
@@ -146,6 +147,7 @@ def plot(
         "the graph: DATA, or --edges and --nodes.",
     ),
     out: Path | None = typer.Option(None, help="PNG, SVG or PDF, by its name. Default: KIND.png."),
+    subset: str = _SUBSET,
     **options: Any,
 ) -> None:
     """Draw saved runs to an image file."""
@@ -155,12 +157,15 @@ def plot(
     data = paths.pop() if needs_graph and options["edges"] is None and len(paths) > 1 else None
     if len(paths) > 1 and kind not in ("depth", "energy", "filter"):
         raise InputError(f"The {kind} plot takes one run, not {len(paths)}.")
+    if subset != "unseen" and kind != "confusion":
+        raise InputError(f"--subset applies to the confusion plot, not to {kind}. Leave it out.")
     check_not_an_input(out := out or Path(f"{kind}.png"), list(map(Path, paths)), data, options)
     from gcnii_dgl import plots
 
     runs = {path: gcnii_dgl.load_run(path) for path in paths}
     subject = {"depth": runs.values(), "energy": runs, "filter": runs}.get(kind, runs[paths[0]])
     graphs = model_and_graph(Path(paths[0]), data, options)[1:] if needs_graph else ()
+    keywords = {"subset": subset} if kind == "confusion" else {}
     with plots.saving(out) as ax:
-        getattr(plots, f"plot_{kind}")(subject, *graphs, ax=ax)
+        getattr(plots, f"plot_{kind}")(subject, *graphs, ax=ax, **keywords)
     show(f"Wrote {out}.", err=True)

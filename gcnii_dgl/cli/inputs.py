@@ -9,6 +9,7 @@ import gcnii_dgl
 from gcnii_dgl.cli import text
 from gcnii_dgl.cli.parameters import given
 from gcnii_dgl.cli.text import show
+from gcnii_dgl.data.files import PARTITION_FILE, RUN_FILE
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.declare import checked
 from gcnii_dgl.errors import InputError
@@ -24,7 +25,7 @@ DATA = typer.Argument(
 
 
 def _holds_parts(data: str | None) -> bool:
-    return data is not None and Path(data, "partition.json").is_file()
+    return data is not None and Path(data, PARTITION_FILE).is_file()
 
 
 def _part(data: str, options: dict[str, Any]) -> Any:
@@ -59,7 +60,7 @@ def check_not_an_input(
     out: Path, runs: list[Path], data: str | None, options: dict[str, Any]
 ) -> None:
     inputs = [data, options["edges"], options["nodes"], options["features"]]
-    inputs += [path for run in runs for path in (run / "run.json", *run.glob("*.safetensors"))]
+    inputs += [path for run in runs for path in (run / RUN_FILE, *run.glob("*.safetensors"))]
     inputs += Path(data).rglob("*") if data else ()
     if out.exists() and any(each and Path(each).exists() and out.samefile(each) for each in inputs):
         raise InputError(f"--out {out} is one of the inputs. Choose another file.")

@@ -66,6 +66,11 @@ def assemble(parts: Parts, options: DataOptions, schema: Schema) -> dgl.DGLGraph
     )
     for name, mask in masks.items():
         graph.ndata[f"{name}_mask"] = torch.from_numpy(mask)
+    repeated = {
+        name: value
+        for name in ("decimal", "split", "seed")
+        if (value := getattr(options, name)) is not None
+    }
     graph.gcnii_origin = replace(
         parts.origin,
         where=parts.where,
@@ -74,7 +79,7 @@ def assemble(parts: Parts, options: DataOptions, schema: Schema) -> dgl.DGLGraph
         source=source,
         feat=feat,
         label=graph.ndata["label"],
-        reading=parts.origin.reading | {"directed": directed},
+        reading=repeated | parts.origin.reading | {"directed": directed},
         own_split=bool(parts.masks) and not options.labels_per_class,
         notes=parts.origin.notes | source.describe(encoding),
     )

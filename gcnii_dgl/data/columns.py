@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from torch import Tensor
 
 from gcnii_dgl.data.features import WIDE, Identity, Source, as_tensor, indicators
-from gcnii_dgl.data.numbers import numbers_in
+from gcnii_dgl.data.numbers import check_points_are_clear, has_decimal_commas, numbers_in
 from gcnii_dgl.data.origin import Encoding
 from gcnii_dgl.data.table import Table, key_of
 from gcnii_dgl.errors import InputError
@@ -90,7 +90,9 @@ class Columns(Source):
                 return {"type": "vector", "width": self._vectors(position).shape[1]}
             values = numbers_in(self.table, position, self.decimal, required=False)
             if values is not None:
-                return _number_rule(values[self.rows])
+                return _number_rule(
+                    values[self.rows], has_decimal_commas(self.table, position, self.decimal)
+                )
         counts = self._categories(position).value_counts().to_pylist()
         counts = sorted((-c["counts"], c["values"]) for c in counts if c["values"])
         if not named and len(counts) > max(sum(-count for count, _ in counts) / 2, 5):
@@ -135,6 +137,8 @@ class Columns(Source):
                 values = pc.replace_substring_regex(values, "^(0|no)$", "false")
             codes = pc.index_in(values, known).fill_null(-1).to_numpy()
             return indicators(np.arange(len(codes)), codes, (len(codes), len(known)))
+        if "decimal" in rule and self.decimal is None:
+            check_points_are_clear(self.table, position)
         values = numbers_in(self.table, position, self.decimal, required=True)
         assert values is not None
         missing = np.isnan(values := values[self.rows])
@@ -187,7 +191,7 @@ class Columns(Source):
         return vectors
 
 
-def _number_rule(values: np.ndarray) -> dict[str, Any] | str:
+def _number_rule(values: np.ndarray, decimal_commas: bool) -> dict[str, Any] | str:
     known = np.sort(values[~np.isnan(values)])  # Sorted, so that row order cannot change a sum.
     if not len(known):
         return "empty"
@@ -201,4 +205,4 @@ def _number_rule(values: np.ndarray) -> dict[str, Any] | str:
         "shift": float(shift),
         "scale": float(scale or 1),
         "flag_missing": flag_missing,
-    }
+    } | ({"decimal": ","} if decimal_commas else {})

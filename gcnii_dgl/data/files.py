@@ -12,6 +12,8 @@ from typing import Any
 
 from gcnii_dgl.errors import InputError
 
+RUN_FILE, PARTITION_FILE = "run.json", "partition.json"
+
 
 def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
@@ -37,23 +39,31 @@ def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {reason}") from error
 
 
-def check_writable(folder: Path) -> None:
-    """Without creating it."""
+def writable_folder(out: Any) -> Path:
+    """Checked without creating it."""
+    if not is_path(out):
+        raise InputError(f"out must be a folder's path, not {out!r}.")
+    folder = Path(out)
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
     if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
         raise InputError(f"Cannot write to {folder}: {existing} is not a writable folder.")
+    return folder
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path that becomes `path` in one step, once it is written in full."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+        if path.exists() and not path.is_file():  # A pipe or a device must stay one.
+            yield path
+            return
+        target = Path(os.path.realpath(path))  # And so must a link.
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
             partial = Path(folder, path.name)
             yield partial
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())
-            partial.replace(path)
+            partial.replace(target)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error

@@ -14,6 +14,8 @@ from gcnii_dgl.data.table import Table, is_number
 from gcnii_dgl.errors import InputError
 
 _SEPARATORS = re.compile(r"\s*[;|,]\s*")
+# What programs write for a gap. "None" and "-" are more often classes.
+_EXPORTED_GAPS = ("NA", "<NA>", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null", "?")
 _MAX_LABEL_CELLS = 1 << 30
 _SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -118,10 +120,15 @@ def _are_lists(texts: list[str], cells: list[tuple[str, ...]]) -> bool:
 
 
 def _check_missing_words(table: Table, codes: np.ndarray, texts: list[str]) -> None:
-    """Among numbers or booleans, NA could be a class or could mean no label."""
+    """NA could be a class or could mean no label."""
     words = [text for text in texts if text and text.lower() in MISSING]
     others = [text for text in texts if text and text not in words]
-    if words and others and all(is_number(t) or t.lower() in ("true", "false") for t in others):
+    if not all(is_number(text) or text.lower() in ("true", "false") for text in others):
+        is_code = all(map(str.isupper, others))  # As NA is beside EU.
+        words = [
+            word for word in words if word in _EXPORTED_GAPS and not (is_code and word == "NA")
+        ]
+    if words and others:
         row = int((codes == texts.index(words[0])).argmax())
         raise InputError(
             f"{table.place(row)}: the label {words[0]!r} could be a class or no label. Leave the "

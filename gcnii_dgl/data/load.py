@@ -1,16 +1,19 @@
 """`load_graph`: choose the reader."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import dgl
 import scipy.sparse as sp
+from torch import nn
 
 from gcnii_dgl.data import archives, geom_gcn, objects, planetoid
 from gcnii_dgl.data.assemble import Parts, assemble
-from gcnii_dgl.data.files import is_path
+from gcnii_dgl.data.files import PARTITION_FILE, is_path
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.data.origin import schema_of
+from gcnii_dgl.data.splits import count_splits
 from gcnii_dgl.declare import checked, suggestion
 from gcnii_dgl.errors import InputError
 
@@ -47,6 +50,8 @@ def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGL
         >>> graph.num_edges(), graph.ndata["label"].tolist()
         (4, [0, 1, -1])
     """
+    if not isinstance(like, nn.Module | None):
+        raise InputError(f"like must be run.model or from load_model, not a {type(like).__name__}.")
     schema, given = schema_of(like), checked(DataOptions, options)
     if data is not None and given.edges is not None:
         raise InputError("Give DATA or --edges, not both.")
@@ -64,12 +69,20 @@ def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGL
         raise InputError(f"--{unused[0].replace('_', '-')} applies to tables. Give --edges too.")
     else:
         parts = found
+    if "split" in optional and (
+        given.labels_per_class or count_splits(parts.masks) <= remembered["split"]
+    ):
+        chosen = replace(chosen, split=None)  # The model's split is not among this data's.
     return assemble(parts, chosen, schema)
+
+
+def _is_dgl_file(path: Path) -> bool:
+    return path.suffix.lower() in (".bin", ".dgl")
 
 
 def _not_for(data: Any) -> tuple[str, ...]:
     """The options that mean nothing for data that is not tables. A DGL graph has named fields."""
-    has_fields = str(data).endswith((".bin", ".dgl")) if is_path(data) else data is not None
+    has_fields = _is_dgl_file(Path(data)) if is_path(data) else data is not None
     return (
         _TABLE_OPTIONS
         if has_fields and not sp.issparse(data)
@@ -117,12 +130,12 @@ def _named(name: str, split: int | None) -> Parts:
 def _from_path(path: Path, options: DataOptions, optional: set[str]) -> Parts | DataOptions:
     if not path.exists():
         raise InputError(f"{path} is neither a file nor a data set. {suggestion(str(path), NAMES)}")
-    if (path / "partition.json").is_file():
+    if (path / PARTITION_FILE).is_file():
         raise InputError(f"{path} holds parts, which only train, predict and load_part take.")
     if path.is_dir():
         return archives.csv_dataset_options(path, options)
     if path.suffix.lower() == ".npz":
         return archives.read_npz(path)
-    if path.suffix.lower() in (".bin", ".dgl"):
+    if _is_dgl_file(path):
         return objects.from_dgl(archives.read_bin(path), options, optional, str(path))
     raise InputError(f"{path} is not a .npz or .bin graph. Give tables with --edges and --nodes.")

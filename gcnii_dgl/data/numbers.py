@@ -14,6 +14,7 @@ _THOUSANDS = {
     ".": r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$",
     ",": r"^[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$",
 }
+_NAME_THE_MARK = "Name the decimal mark with --decimal . or --decimal ,"
 # With a currency, a percent sign, brackets or grouped digits.
 _DECORATED = r"^[^\pL\pN]*\d[\d\pZ.,'’]*[^\pL\pN]*$"  # noqa: RUF001
 
@@ -27,7 +28,7 @@ def numbers_in(
 ) -> np.ndarray | None:
     """float64, NaN where missing. None for other text, unless numbers are `required`."""
     column = table.columns[position]
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+    if _is_numeric(column):
         values = column.cast(pa.float64(), safe=False).to_numpy()
     elif (parsed := _parse(table, position, decimal, required)) is None:
         return None
@@ -41,6 +42,36 @@ def numbers_in(
     return values
 
 
+def has_decimal_commas(table: Table, position: int, decimal: str | None) -> bool:
+    if _is_numeric(table.columns[position]):
+        return False
+    text = table.text(position)
+    return (decimal or (_occurs(text, ",") and _evident_mark(text))) == ","
+
+
+def check_points_are_clear(table: Table, position: int) -> None:
+    """For a column that had decimal commas in the training data, so that 1.250 may be 1250."""
+    if _is_numeric(table.columns[position]):
+        return
+    text = table.text(position)
+    grouped = pc.match_substring_regex(text, _THOUSANDS[","])
+    others = text.filter(pc.invert(grouped))
+    row = pc.index(grouped, True).as_py()
+    if row >= 0 and not _occurs(others, r"\.\d") and not _evident_mark(text):
+        raise InputError(
+            f"{table.place(row)}: the point in {text[row].as_py()!r} could group thousands, as "
+            f"{table.names[position]!r} had decimal commas in training. {_NAME_THE_MARK}"
+        )
+
+
+def _is_numeric(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+
+
+def _occurs(text: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
+
 def _parse(table: Table, position: int, decimal: str | None, required: bool) -> np.ndarray | None:
     typed = table.text(position)
     if decimal != ",":
@@ -49,7 +80,7 @@ def _parse(table: Table, position: int, decimal: str | None, required: bool) -> 
             return typed.cast(pa.float64()).to_numpy()
         except pa.ArrowInvalid:
             pass
-    if not required and not pc.any(pc.match_substring_regex(typed.unique(), r"\d")).as_py():
+    if not required and not _occurs(typed.unique(), r"\d"):
         return None
     missing = is_missing(typed)
     text = pc.replace_substring(pc.if_else(missing, None, typed), "\N{MINUS SIGN}", "-")
@@ -69,8 +100,8 @@ def _parse(table: Table, position: int, decimal: str | None, required: bool) -> 
     row, name = pc.index(plain, False).as_py(), table.names[position]
     value = typed[row].as_py()
     remedy = "Write it as one"
-    if "," in value:
-        remedy = "Name the decimal mark with --decimal . or --decimal ,"
+    if "," in value or (decimal == "," and "." in value):
+        remedy = _NAME_THE_MARK
     if not required:
         remedy += f", or use --categorical {name!r} or --ignore-columns {name!r}"
     raise InputError(f"{table.place(row)}: {name!r} is {value!r}, not a plain number. {remedy}.")
@@ -78,16 +109,12 @@ def _parse(table: Table, position: int, decimal: str | None, required: bool) -> 
 
 def _evident_mark(text: pa.ChunkedArray) -> str | None:
     """The decimal mark, if some cell can be read in one way only. 1,250 alone cannot."""
-
-    def occurs(pattern: str) -> bool:
-        return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
-
-    if occurs(r"^[+-]?\d[\d,]*,\d{3}\.\d+$"):
+    if _occurs(text, r"^[+-]?\d[\d,]*,\d{3}\.\d+$"):
         return "."
-    if occurs(r"^[+-]?\d[\d.]*\.\d{3},\d+$"):
+    if _occurs(text, r"^[+-]?\d[\d.]*\.\d{3},\d+$"):
         return ","
     certain = pc.and_not(
         pc.match_substring_regex(text, _DECIMAL_COMMA),
         pc.match_substring_regex(text, _THOUSANDS["."]),
     )
-    return "," if pc.any(certain).as_py() and not occurs(r"\.") else None
+    return "," if pc.any(certain).as_py() and not _occurs(text, r"\.") else None

@@ -16,6 +16,10 @@ def is_labelled(label: np.ndarray) -> np.ndarray:
     return label >= 0 if label.ndim == 1 else np.asarray((label >= 0).all(axis=1))
 
 
+def count_splits(masks: Masks) -> int:
+    return max((mask.size // len(mask) for mask in masks.values() if mask.size), default=0)
+
+
 def choose_split(masks: Masks, label: np.ndarray, options: DataOptions, where: str) -> Masks:
     """`masks` are the data's own, if any, with a column for each of several splits."""
     labelled = is_labelled(label)
@@ -25,7 +29,7 @@ def choose_split(masks: Masks, label: np.ndarray, options: DataOptions, where: s
             raise InputError("labels_per_class needs one label per node, and no --split.")
         return _stratified(strata, options.seed, options.labels_per_class)
     masks = {name: m.astype(bool).reshape(len(label), -1) for name, m in masks.items() if m.size}
-    count = max((mask.shape[1] for mask in masks.values()), default=0)
+    count = count_splits(masks)
     if options.split is not None and options.split >= count:
         choice = f"Choose from 0 to {count - 1}." if count else "Leave --split out to make one."
         raise InputError(f"{where} has no split number {options.split}. {choice}")

@@ -25,6 +25,11 @@ class LayeredModel(Model):
         super().__init__(num_layers, hidden_feats, steps_per_layer)
         self.recompute = recompute
 
+    @property
+    def takes_operators(self) -> bool:
+        """In place of graphs. Someone else's steps may hold DGL's layers, which do not."""
+        return type(self).__module__.startswith(f"{__package__}.")
+
     def encode(self, feat: Tensor) -> Tensor:
         """The initial representation H0."""
         raise NotImplementedError
@@ -37,7 +42,11 @@ class LayeredModel(Model):
         initial: Tensor,
         weight: Tensor | None,
     ) -> Tensor:
-        """Step `index`, from the source nodes' `hidden` and the destination nodes' H0."""
+        """Step `index`, from the source nodes' `hidden` and the destination nodes' H0.
+
+        `graph` is a DGL graph or block. In training on parts it is a part, which only this
+        package's layers take.
+        """
         raise NotImplementedError
 
     def steps(
@@ -58,7 +67,8 @@ class LayeredModel(Model):
 
     def embed(self, graph: Graphs, feat: Tensor, edge_weight: Weights = None) -> Tensor:
         graphs, weights = self._for_each_step(graph, edge_weight)
-        if not feat.is_cpu or any(getattr(weight, "requires_grad", False) for weight in weights):
+        is_learned = any(getattr(weight, "requires_grad", False) for weight in weights)
+        if self.takes_operators and (is_learned or not feat.is_cpu):
             # Operators with gradients are not cached, and looking one up can make a GPU wait. So
             # each is found here, once for its layers.
             graphs = propagations_of(graphs, weights, self.self_loops)

@@ -1,6 +1,8 @@
 """A graph's edges and weights, checked, and the degrees that follow from them."""
 
 import dgl
+import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -46,6 +48,15 @@ def checked_weights(edge_weight: Tensor | None, num_edges: int) -> Tensor | None
 
 def is_valid_weight(weights: Tensor) -> Tensor:
     return weights.isfinite() & (weights >= 0)
+
+
+def is_undirected(graph: dgl.DGLGraph, edge_weight: Tensor | None) -> bool:
+    """Whether each edge is there once in each direction, with one weight."""
+    ends = tuple(each.numpy(force=True) for each in checked_edges(graph))
+    weights = checked_weights(edge_weight, graph.num_edges())
+    values = np.ones(graph.num_edges(), bool) if weights is None else weights.numpy(force=True)
+    matrix = sp.csr_matrix((values, ends), (graph.num_nodes(),) * 2)
+    return matrix.nnz == graph.num_edges() and not (matrix != matrix.T).nnz
 
 
 def in_sums(targets: Tensor, weights: Tensor | None, num_nodes: int) -> Tensor:

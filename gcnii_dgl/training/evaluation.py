@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import dgl
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gcnii_dgl.data.classes import class_key, renumbered, used_classes
 from gcnii_dgl.data.identity import node_hashes
@@ -14,8 +14,9 @@ from gcnii_dgl.data.origin import origin_of, schema_of
 from gcnii_dgl.data.splits import is_labelled
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.training.metrics import roc_auc
 from gcnii_dgl.training.options import SUBSETS
-from gcnii_dgl.training.prediction import class_names, predict, probabilities_of
+from gcnii_dgl.training.prediction import class_names, predict
 
 
 class Comparison(NamedTuple):
@@ -26,7 +27,7 @@ class Comparison(NamedTuple):
     names: list[str]
     true: np.ndarray
     chosen: np.ndarray
-    chances: np.ndarray
+    logits: Tensor
 
 
 def evaluate(
@@ -39,20 +40,20 @@ def evaluate(
     """
     from sklearn import metrics
 
-    nodes, which, names, true, chosen, chances = compare(model, graph, batch_size, subset)
+    nodes, which, names, true, chosen, logits = compare(model, graph, batch_size, subset)
     multilabel = true.ndim == 2
     scores = metrics.precision_recall_fscore_support(
         true, chosen, labels=range(len(names)), zero_division=0
     )
     occurring = (true.any(0) | chosen.any(0)) if multilabel else np.union1d(true, chosen)
-    is_binary = not multilabel and chances.shape[1] == 2 and set(true.tolist()) == {0, 1}
+    is_binary = not multilabel and logits.shape[1] == 2
     return {
         "nodes": len(nodes),
         "subset": which,
         "metric": "micro-F1" if multilabel else "accuracy",
         "accuracy": micro_f1(true, chosen),
         "macro_f1": float(scores[2][occurring].mean()),
-        "roc_auc": float(metrics.roc_auc_score(true, chances[:, 1])) if is_binary else None,
+        "roc_auc": roc_auc(logits, torch.from_numpy(true)) if is_binary else None,
         "classes": {
             name: {"precision": float(p), "recall": float(r), "f1": float(f1), "nodes": int(count)}
             for name, p, r, f1, count in zip(names, *scores, strict=True)
@@ -74,7 +75,7 @@ def compare(
         raise InputError(f"Unknown subset {subset!r}. {suggestion(subset, SUBSETS)}")
     if not isinstance(graph, dgl.DGLGraph):
         raise InputError(f"Expected a whole DGLGraph, not {type(graph).__name__}. See load_graph.")
-    chances = probabilities_of(model, predict(model, graph, batch_size)).numpy()
+    logits = predict(model, graph, batch_size).cpu()
     origin, multilabel = origin_of(graph), schema_of(model).multilabel
     if "label" not in graph.ndata:
         raise InputError("The graph has no ndata['label'] to compare with.")
@@ -85,13 +86,14 @@ def compare(
             f"The model gives {'several labels' if multilabel else 'one label'} per node, and "
             f"{origin.where} does not. Load it with load_graph(..., like=model)."
         )
-    names, chances = class_names(model, chances.shape[1]), chances[nodes]
-    true, names = _in_model_classes(label[nodes], origin.classes, names, origin.where)
+    names, logits = class_names(model, logits.shape[1]), logits[nodes]
+    classes = origin.classes or _names_for_numbers(label, names, origin.where)
+    true, names = _in_model_classes(label[nodes], classes, names, origin.where)
     if multilabel:
-        chosen = np.pad(chances > 0.5, [(0, 0), (0, len(names) - chances.shape[1])])
+        chosen = np.pad((logits > 0).numpy(), [(0, 0), (0, len(names) - logits.shape[1])])
     else:
-        chosen = chances.argmax(1)
-    return Comparison(nodes, which, names, true, chosen, chances)
+        chosen = logits.argmax(1).numpy()
+    return Comparison(nodes, which, names, true, chosen, logits)
 
 
 def _chosen_nodes(
@@ -128,14 +130,29 @@ def _seen_before(hashes: np.ndarray, seen: np.ndarray) -> np.ndarray:
     return same_id & (same_label[same_id].mean() >= (1 + chance) / 2)
 
 
+def _names_for_numbers(label: np.ndarray, names: list[str], where: str) -> dict[int, str]:
+    """Where a graph has no class names, 1 may be the model's class "1" or its second class."""
+    numbers, known = used_classes(label).tolist(), set(map(class_key, names))
+    by_name = {number: str(number) for number in numbers}
+    by_place = {number: names[number] if number < len(names) else str(number) for number in numbers}
+    is_same = all(class_key(by_place[number]) == by_name[number] for number in numbers)
+    if label.ndim == 2 or is_same or known.isdisjoint(by_name.values()):
+        return by_place
+    fits_names, fits_places = known.issuperset(by_name.values()), numbers[-1] < len(names)
+    if fits_names == fits_places:
+        raise InputError(
+            f"The labels in {where} could name the model's classes ({', '.join(names[:10])}) or "
+            "count them from 0. Give them in a node table, whose labels are names."
+        )
+    return by_name if fits_names else by_place
+
+
 def _in_model_classes(
-    label: np.ndarray, classes: list[str] | None, names: list[str], where: str
+    label: np.ndarray, classes: list[str] | dict[int, str], names: list[str], where: str
 ) -> tuple[np.ndarray, list[str]]:
     """Renumber the labels by name. Classes that the model lacks come last."""
     present, known = used_classes(label), set(map(class_key, names))
-    own = [classes[index] if classes else str(index) for index in present]
-    if classes is None and known.isdisjoint(own):
-        own = [names[index] if index < len(names) else str(index) for index in present]
+    own = [classes[index] for index in present]
     if own and known.isdisjoint(map(class_key, own)):
         raise InputError(
             f"The labels in {where}, such as {own[0]!r}, are none of the model's classes: "

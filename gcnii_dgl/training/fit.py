@@ -74,6 +74,14 @@ def checked_options(model: str | nn.Module, options: dict[str, Any]) -> Options:
         if options.get(name) is not None:
             raise InputError(f"{name} describes a model to build. Set it in your own model.")
     given = checked(Options, options)
+    has_layer_group = isinstance(model, Model) and model.parameter_groups()[0]["params"]
+    if given.layer_decay is not None and not has_layer_group:
+        raise InputError(
+            f"No layer of this {type(model).__name__} has a decay of its own. Leave out "
+            "layer_decay: weight_decay applies to all its parameters."
+        )
+    if given.recompute is None and isinstance(model, LayeredModel) and model.recompute:
+        given = replace(given, recompute=True)
     device = device_named(given.device or device_of(model))
     return replace(given, model=type(model).__name__, device=device)
 

@@ -1,12 +1,11 @@
 """The `out` folder of a `fit`: what may be written there, and what there is to go on with."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from gcnii_dgl.data.files import check_writable, is_path, reading
+from gcnii_dgl.data.files import RUN_FILE, reading, writable_folder
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.training import saved
 from gcnii_dgl.training.checkpoint import Checkpoint, Finished
@@ -22,10 +21,7 @@ class RunFolder:
     """Checked before any training. `options` and `finished` are those to go on with."""
 
     def __init__(self, options: Options, task: Task, own: nn.Module | None) -> None:
-        if not is_path(options.out):
-            raise InputError(f"out must be a folder's path, not {options.out!r}.")
-        self.path, self.options = Path(options.out), options
-        check_writable(self.path)
+        self.path, self.options = writable_folder(options.out), options
         self.data_sha256 = task.fingerprint(about=repr(own))
         self.checkpoint, self.finished = Checkpoint(self.path), Finished()
         self.is_complete = False
@@ -36,7 +32,7 @@ class RunFolder:
             self._continue(self.checkpoint.state["identity"])
         elif options.overwrite:
             return
-        elif options.resume and (self.path / saved.RUN_FILE).exists():
+        elif options.resume and (self.path / RUN_FILE).exists():
             self._read_saved_run()
         elif has_checkpoint:
             raise InputError(f"{self.path} holds an unfinished run. Use --resume or --overwrite.")
@@ -52,7 +48,7 @@ class RunFolder:
             self.checkpoint.remove()
 
     def _read_saved_run(self) -> None:
-        with reading(self.path / saved.RUN_FILE, KeyError, TypeError):
+        with reading(self.path / RUN_FILE, KeyError, TypeError):
             record = saved.read_description(self.path)["training"]
             self._continue(record["options"] | {"data": record["data_sha256"]})
             if not record["interrupted"]:

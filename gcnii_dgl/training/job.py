@@ -94,6 +94,7 @@ class Job:
     def _train_all(self, feed: Feed) -> tuple[nn.Module, bool]:
         """A model to load the best weights into, and whether the user interrupted."""
         options, interrupted = self.options, False
+        self._untrained = copy.deepcopy(self.own) if options.runs > 1 else None
         for seed in range(options.seed + len(self.finished.results), options.seed + options.runs):
             trainer = self._trainer(seed, feed)
             try:
@@ -115,8 +116,10 @@ class Job:
         seed_torch(seed)
         if self.own is None:
             model = build_model(options, task.num_features, task.num_classes)
+        elif self._untrained is None or seed == options.seed:
+            model = self.own
         else:
-            model = self.own if seed == options.seed else fresh_copy(self.own)
+            model = fresh_copy(self._untrained)
         if options.scale_features:
             model.scaling = copy.deepcopy(task.scaling)
         if isinstance(model, LayeredModel) and options.recompute is not None:
@@ -132,7 +135,7 @@ class Job:
             options.epochs,
             options.patience,
             task.num_classes,
-            team.sum(work)[0],
+            0 if options.batching == "full" else team.sum(work)[0],
             options.keep_best,
             consistency,
             options.mixed_precision,

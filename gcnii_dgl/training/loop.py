@@ -26,6 +26,7 @@ HISTORY = ("epoch", "train_loss", "val_loss", "val_accuracy", "seconds")
 # Training on a node costs about three times as much as inferring it. Counting nodes rather than
 # seconds keeps validation under half of the work without making a run depend on the clock.
 _STEP_COST = 3
+_MOST_EPOCHS_UNVALIDATED = 10
 
 
 def rank(figures: Mapping[str, Any], keep_best: str) -> tuple[float, float]:
@@ -45,7 +46,7 @@ class Trainer:
     epochs: int
     patience: int
     num_classes: int
-    validation_work: float  # The nodes that a validation pass covers.
+    validation_work: float  # Nodes. With 0, every epoch is validated.
     keep_best: str = "loss"
     consistency: Consistency | None = None
     mixed_precision: bool = False
@@ -73,7 +74,8 @@ class Trainer:
         """Train until it is worth validating, which is mostly one epoch, and validate."""
         rows: list[dict[str, Any]] = []
         work = 0.0
-        while work < self.validation_work and (not rows or rows[-1]["epoch"] < self.epochs):
+        most = min(_MOST_EPOCHS_UNVALIDATED, self.epochs - self.epoch)
+        while not rows or (work < self.validation_work and len(rows) < most):
             start, epoch = time.perf_counter(), self.epoch + len(rows) + 1
             average = WeightAverage(self.model)
             train_loss, nodes = self._train(epoch, average)

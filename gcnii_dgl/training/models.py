@@ -52,24 +52,24 @@ def shape_of(model: nn.Module | None, options: Any, in_feats: int, out_feats: in
             model = build_model(options, in_feats, out_feats)
     if not isinstance(model, Model):
         return None
-    is_layered = isinstance(model, LayeredModel)
     return Shape(
         model.num_steps,
         model.widest,
         sum(weight.numel() for weight in model.parameters()),
         model.kept_per_step,
         model.needs_whole_graph,
-        is_layered,
-        is_layered and type(model) in CLASSES.values(),
+        isinstance(model, LayeredModel),
+        isinstance(model, LayeredModel) and model.takes_operators,
         getattr(model, "self_loops", True),
     )
 
 
 def fresh_copy(model: nn.Module) -> nn.Module:
-    """For a further run of the user's own model."""
+    """For a further run of the user's own model. Frozen layers keep their weights."""
     model = copy.deepcopy(model)
     for module in model.modules():
-        if reset := getattr(module, "reset_parameters", None):
+        reset = getattr(module, "reset_parameters", None)
+        if reset and all(weight.requires_grad for weight in module.parameters()):
             reset()
     return model
 

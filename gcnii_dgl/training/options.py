@@ -12,12 +12,7 @@ MODELS = tuple(MODEL_SETTINGS)
 SUBSETS = ("unseen", "all", "train", "val", "test")
 BATCHINGS = ("full", "neighbor", "cluster")
 
-_model = partial(option, group="Model")
-_training = partial(option, group="Training")
-_batching = partial(option, group="Large graphs")
-_hardware = partial(option, group="Hardware")
-_tuning = partial(option, group="Tuning")
-_saving = partial(option, group="Saving")
+_model = partial(option, of_model=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,42 +36,40 @@ class Options:
     compute_lambda_max: bool | None = _model("chebnet: use the graph's lambda_max rather than 2.")
     eigenvectors: int | None = _model("spectral: how many to use, from the lowest.", low=1)
 
-    featureless: bool = _training("Ignore the features, and learn an embedding of each id.", False)
-    scale_features: bool | None = _training("Rescale the features. Default: on unnamed data.")
-    consistency: float | None = _training(
+    featureless: bool = option("Ignore the features, and learn an embedding of each id.", False)
+    scale_features: bool | None = option("Rescale the features. Default: on unnamed data.")
+    consistency: float | None = option(
         "Weight of a loss that makes every node's prediction sharp and stable under dropout.", low=0
     )
-    lr: float | None = _training("Adam's learning rate.", low=0)
-    weight_decay: float | None = _training("Decay of all but those in --layer-decay.", low=0)
-    layer_decay: float | None = _training("Decay of the graph layers, except a GCN's first.", low=0)
-    epochs: int | None = _training("Most epochs to train for.", low=1)
-    patience: int | None = _training("Stop after this many epochs with no gain.", low=1)
-    keep_best: str | None = _training(
+    lr: float | None = option("Adam's learning rate.", low=0)
+    weight_decay: float | None = option("Decay of all but those in --layer-decay.", low=0)
+    layer_decay: float | None = option("Decay of the graph layers, except a GCN's first.", low=0)
+    epochs: int | None = option("Most epochs to train for.", low=1)
+    patience: int | None = option("Stop after this many epochs with no gain.", low=1)
+    keep_best: str | None = option(
         "Keep the epoch with the best validation loss | accuracy.", choices=("loss", "accuracy")
     )
-    seed: int = _training("Seed of the first run.", 0, low=0, high=2**62)
-    runs: int = _training("Train this many times, with consecutive seeds.", 1, low=1)
-    progress: bool | None = _training("Show a progress bar. Default: in terminals and notebooks.")
+    seed: int = option("Seed of the first run.", 0, low=0, high=2**62)
+    runs: int = option("Train this many times, with consecutive seeds.", 1, low=1)
+    progress: bool | None = option("Show a progress bar. Default: in terminals and notebooks.")
 
-    batching: str | None = _batching(
+    batching: str | None = option(
         "full | neighbor | cluster. Default: the fastest that fits, exact if any is.",
         choices=BATCHINGS,
     )
-    batch_size: int | None = _batching(
-        "Training nodes (neighbor) or nodes (cluster) a step.", low=1
-    )
-    fanouts: tuple[int, ...] | None = _batching("Neighbours to sample for each hop; -1 for all.")
-    recompute: bool | None = _batching("Keep few activations, and compute the rest again.")
-    workers: int = _batching("Processes that sample neighbours.", 0, low=0, high=256)
-    max_memory: float | None = _batching("GB that training may add. Default: what is free.", low=0)
+    batch_size: int | None = option("Training nodes (neighbor) or nodes (cluster) a step.", low=1)
+    fanouts: tuple[int, ...] | None = option("Neighbours to sample for each hop; -1 for all.")
+    recompute: bool | None = option("Keep few activations, and compute the rest again.")
+    workers: int = option("Processes that sample neighbours.", 0, low=0, high=256)
+    max_memory: float | None = option("GB that training may add. Default: what is free.", low=0)
 
-    device: Any = _hardware("cpu, cuda or cuda:N. Default: a GPU if there is one.")
-    mixed_precision: bool = _hardware("Train with bfloat16 products. It pays on GPUs.", False)
-    peer_timeout: float = _hardware("Seconds to wait for another process.", 600, low=1, high=1e7)
+    device: Any = option("cpu, cuda or cuda:N. Default: a GPU if there is one.")
+    mixed_precision: bool = option("Train with bfloat16 products. It pays on GPUs.", False)
+    peer_timeout: float = option("Seconds to wait for another process.", 600, low=1, high=1e7)
 
-    out: Any = _saving("Folder for the trained model, and for checkpoints until then.")
-    resume: bool = _saving("Go on from the checkpoint in that folder.", False)
-    overwrite: bool = _saving("Replace a run that is already there.", False)
+    out: Any = option("Folder for the trained model, and for checkpoints until then.")
+    resume: bool = option("Go on from the checkpoint in that folder.", False)
+    overwrite: bool = option("Replace a run that is already there.", False)
 
     def recorded(self) -> dict[str, Any]:
         """As JSON, without the options that say nothing about the result."""
@@ -96,15 +89,15 @@ class Options:
 
 @dataclass(frozen=True, kw_only=True)
 class TuneOptions:
-    minutes: float | None = _tuning("Time for the search. Default: 10, without --trials.", low=1e-3)
-    trials: int | None = _tuning("Most settings to try.", low=1)
-    metric: str | None = _tuning(
+    minutes: float | None = option("Time for the search. Default: 10, without --trials.", low=1e-3)
+    trials: int | None = option("Most settings to try.", low=1)
+    metric: str | None = option(
         "accuracy | roc-auc. Default: roc-auc for two classes.", choices=("accuracy", "roc-auc")
     )
 
 
 NOT_TUNED = ("runs", "peer_timeout")
-MODEL_OPTIONS = tuple(each.name for each in fields(Options) if each.metadata["group"] == "Model")
+MODEL_OPTIONS = tuple(each.name for each in fields(Options) if each.metadata["of_model"])
 
 
 def settings_text(settings: dict[str, Any]) -> str:

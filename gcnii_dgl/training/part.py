@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.features import Features
-from gcnii_dgl.data.files import reading
+from gcnii_dgl.data.files import PARTITION_FILE, reading
 from gcnii_dgl.data.identity import fingerprint
 from gcnii_dgl.data.origin import SPLITS, Origin, origin_of
 from gcnii_dgl.errors import InputError
@@ -25,7 +25,6 @@ from gcnii_dgl.training.task import Task
 from gcnii_dgl.training.traits import Traits
 
 FORMAT_VERSION = 1
-FILE = "partition.json"
 CSR_PARTS = ("starts", "columns", "values")
 
 
@@ -44,9 +43,9 @@ def part_file(folder: Path, identity: str, rank: int) -> Path:
 def load_part(folder: str | os.PathLike) -> Part:
     """This process's part, which `fit`, `predict` and `predict_table` take in place of a graph."""
     folder, team = Path(folder), Team.current()
-    with reading(folder / FILE, KeyError, TypeError):
-        facts = json.loads((folder / FILE).read_bytes())
-        saved.check_format(facts["format_version"], folder / FILE, FORMAT_VERSION)
+    with reading(folder / PARTITION_FILE, KeyError, TypeError):
+        facts = json.loads((folder / PARTITION_FILE).read_bytes())
+        saved.check_format(facts["format_version"], folder / PARTITION_FILE, FORMAT_VERSION)
         if (count := len(facts["bounds"]) - 1) != team.size:
             raise InputError(
                 f"{folder} has {count} parts, but the number of processes is {team.size}. Start "

@@ -5,26 +5,24 @@ import os
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import dgl
 import numpy as np
 import safetensors
 import safetensors.torch
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.partition import metis_parts
-from gcnii_dgl.data.files import check_writable, replacing
+from gcnii_dgl.data.files import PARTITION_FILE, replacing, writable_folder
 from gcnii_dgl.data.identity import fingerprint, node_hashes
 from gcnii_dgl.data.origin import SPLITS, Origin, origin_of
 from gcnii_dgl.errors import InputError, check_range
-from gcnii_dgl.propagation.edges import checked_edges, checked_weights
+from gcnii_dgl.propagation.edges import checked_edges, is_undirected
 from gcnii_dgl.training import saved
-from gcnii_dgl.training.part import CSR_PARTS, FILE, FORMAT_VERSION, part_file
+from gcnii_dgl.training.part import CSR_PARTS, FORMAT_VERSION, part_file
 from gcnii_dgl.training.task import inputs_of, labelled_graph, task_of
 
 _ORIGIN_FIELDS = ("name", "classes", "encoding", "reading", "own_split", "fully_supervised")
@@ -39,9 +37,8 @@ def partition(
         raise InputError(f"Expected a DGLGraph, not {type(graph).__name__}. See load_graph.")
     if parts > graph.num_nodes():
         raise InputError(f"A graph of {graph.num_nodes()} nodes cannot have {parts} parts.")
-    folder, origin = Path(out), origin_of(graph)
-    check_writable(folder)
-    if (folder / FILE).exists() and not overwrite:
+    folder, origin = writable_folder(out), origin_of(graph)
+    if (folder / PARTITION_FILE).exists() and not overwrite:
         raise InputError(
             f"{folder} already holds parts. Choose another folder, or use --overwrite."
         )
@@ -49,6 +46,7 @@ def partition(
     data = labelled_graph(graph, None, seed=0, compress=True)
     try:
         task = task_of(graph, None, None, seed=0, compress=True)
+        facts["origin"]["reading"] = task.origin.reading
         facts["training"] = {"classes": task.num_classes, "traits": asdict(task.traits(probe=True))}
         shared = {f"scaling.{name}": value for name, value in task.scaling.state_dict().items()}
     except InputError as error:  # Parts with too few labels can still be predicted on.
@@ -68,7 +66,9 @@ def partition(
         with replacing(part_file(folder, facts["id"], rank)) as path:
             safetensors.torch.save_file(saved.standalone(tensors), path)
     facts |= {"bounds": bounds, "border_nodes": borders, "features": data.features.width}
-    with replacing(folder / FILE) as path:  # Last, so that the folder holds one whole set.
+    with replacing(
+        folder / PARTITION_FILE
+    ) as path:  # Last, so that the folder holds one whole set.
         path.write_text(json.dumps({"format_version": FORMAT_VERSION} | facts, indent=1))
     for old in folder.glob(f"part-*-{'[0-9a-f]' * 12}.safetensors"):
         if facts["id"] not in old.name:
@@ -86,13 +86,10 @@ def _filled(members: list[Tensor], count: int) -> list[Tensor]:
 
 def _edges_by_part(data: LabelledGraph, order: Tensor, bounds: list[int]) -> Iterator[dict]:
     sources, targets = checked_edges(data.graph)
-    weights = checked_weights(data.edge_weight, len(sources))
-    values = np.ones(len(sources), np.float32) if weights is None else weights.numpy(force=True)
-    matrix = sp.csr_matrix((values, (sources.numpy(), targets.numpy())), (len(order),) * 2)
-    is_undirected = not (matrix != matrix.T).nnz
+    is_directed = not is_undirected(data.graph, data.edge_weight)
     number = order.argsort().to(sources.dtype)
     sources, targets = number[sources], number[targets]
-    sides = {"in": (targets, sources)} | ({} if is_undirected else {"out": (sources, targets)})
+    sides = {"in": (targets, sources)} | ({"out": (sources, targets)} if is_directed else {})
     for first, stop in pairwise(bounds):
         tensors: dict[str, Tensor] = {}
         for side, (own, other) in sides.items():

@@ -85,7 +85,7 @@ def plan(options: Any, task: Task, shape: Shape | None, team: Team) -> tuple[Any
     _check_task(asked, task, team)
     if shape is None:
         asked = asked if asked.batching else replace(asked, batching="full")
-        if obstacle := _obstacle(asked, Shape(0, 0, 0), is_part):
+        if obstacle := _obstacle(asked, Shape(0, 0, 0, is_layered=False), is_part):
             raise InputError(obstacle)
         return asked, f"Training {_describe(asked)}."
     limit = _free_bytes(options, team)
@@ -160,8 +160,6 @@ def _with_implied_batching(options: Any, shape: Shape | None) -> Any:
         raise InputError("--batch-size needs --batching neighbor or cluster, not full.")
     if options.workers and batching != "neighbor":
         raise InputError("--workers needs --batching neighbor.")
-    if shape is None and options.recompute:
-        raise InputError("recompute needs a model that states its layers: a LayeredModel.")
     options = replace(options, batching=batching)
     if batching == "neighbor":
         if shape is None and not options.fanouts:

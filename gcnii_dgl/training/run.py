@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
-from gcnii_dgl.data.files import reading
+from gcnii_dgl.data.files import RUN_FILE, reading
 from gcnii_dgl.training import saved
 from gcnii_dgl.training.loop import rank
 from gcnii_dgl.training.options import Options, settings_text
@@ -166,7 +166,7 @@ class Run:
 
 def load_run(folder: str | os.PathLike, model: nn.Module | None = None) -> Run:
     """A saved run with its figures and history. `model` is as for `load_model`."""
-    with reading(Path(folder, saved.RUN_FILE), KeyError, TypeError):
+    with reading(Path(folder, RUN_FILE), KeyError, TypeError):
         record = saved.read_description(Path(folder))["training"]
         results = [Result(**result) for result in record["runs"]]
         names = "metric", "interrupted", "data_sha256", "largest_class", "defaults", "tuning"

@@ -16,13 +16,12 @@ import torch
 from torch import Tensor, nn
 
 import gcnii_dgl
-from gcnii_dgl.data.files import reading, replacing
+from gcnii_dgl.data.files import RUN_FILE, reading, replacing
 from gcnii_dgl.data.origin import Schema, schema_of
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.training.models import CLASSES
 
 FORMAT_VERSION = 1
-RUN_FILE = "run.json"
 _SEEN = "_seen_nodes"
 
 

@@ -6,8 +6,11 @@ from typing import Any
 
 from torch import nn
 
-from gcnii_dgl.training.models import name_of
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.processes import Team
+from gcnii_dgl.training.models import name_of, shape_of
 from gcnii_dgl.training.options import MODEL_OPTIONS, Options, settings_text
+from gcnii_dgl.training.plan import plan
 from gcnii_dgl.training.published import MODEL_SETTINGS, published
 from gcnii_dgl.training.rules import by_rules, reach_of, wants_consistency
 from gcnii_dgl.training.task import Task
@@ -46,15 +49,30 @@ def completed(
         for name, value in values.items()
         if getattr(options, name) is None and (own is None or name not in MODEL_OPTIONS)
     }
+    if chosen.get("consistency") and not _can_be_planned(replace(options, **chosen), task):
+        del chosen["consistency"]
     if traits is None:
         return replace(options, **chosen), None
     seen = asdict(traits) | {"reach": traits.explained and reach_of(traits)}
     return replace(options, **chosen), {"from": seen, "settings": chosen}
 
 
+def _can_be_planned(options: Options, task: Task) -> bool:
+    try:
+        plan(
+            options,
+            task,
+            shape_of(None, options, task.num_features, task.num_classes),
+            Team.current(),
+        )
+    except InputError:
+        return False
+    return True
+
+
 def is_one_batch(options: Options, task: Task) -> bool:
-    """Whether each step is sure to predict one label for every node, as consistency needs."""
-    may_batch = options.batch_size or options.fanouts or options.max_memory is not None
+    """Whether each step can predict one label for every node, as consistency needs."""
+    may_batch = options.batch_size or options.fanouts
     is_full = options.batching == "full" or (options.batching is None and not may_batch)
     return is_full and len(task.graphs) == 1 and not task.is_multilabel
 

@@ -23,6 +23,7 @@ from gcnii_dgl.data.splits import Masks, check_disjoint, choose_split, is_labell
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.sparse_input import as_matrix
 from gcnii_dgl.nn.scaling import FeatureScaling
+from gcnii_dgl.propagation.edges import is_undirected
 from gcnii_dgl.training.traits import Traits, probed
 
 _MAX_CLASSES = 100_000
@@ -123,7 +124,11 @@ def task_of(
         )
     if len({(data.features.width, data.label.shape[1:]) for data in labelled}) > 1:
         raise InputError("The graphs differ in their number of features or of labels per node.")
-    task = Task(labelled, origins[0], 0)
+    reading = origins[0].reading
+    if "directed" not in reading:  # It is not from load_graph, and was taken as it is.
+        directed = not all(is_undirected(data.graph, data.edge_weight) for data in labelled)
+        reading = {"directed": directed, "seed": seed}
+    task = Task(labelled, replace(origins[0], reading=reading), 0)
     if not any(is_labelled(data.label.numpy()).any() for data in labelled):
         raise InputError(
             f"{task.origin.where} has no labelled nodes. Fill in some labels, or name their "

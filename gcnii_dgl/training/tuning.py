@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gcnii_dgl.data.files import check_writable, is_path
+from gcnii_dgl.data.files import RUN_FILE, writable_folder
 from gcnii_dgl.declare import checked
 from gcnii_dgl.errors import InputError, needs_extra
 from gcnii_dgl.processes import Team
@@ -95,13 +95,10 @@ def _study_folder(options: Options) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as temporary:
             yield Path(temporary)
         return
-    if not is_path(options.out):
-        raise InputError(f"out must be a folder's path, not {options.out!r}.")
-    check_writable(Path(options.out))
-    folder = Path(options.out, _STUDY)
+    folder = writable_folder(options.out) / _STUDY
     has_study = (folder / "trials.db").exists()
     if not options.overwrite:
-        _check_holds_no_other_run(Path(options.out), has_study and options.resume)
+        _check_holds_no_other_run(folder.parent, has_study and options.resume)
     if has_study and not options.resume:
         (folder / "trials.db").unlink()
         for trial in folder.glob("trial-[0-9]*"):
@@ -117,7 +114,7 @@ def _check_holds_no_other_run(out: Path, is_resumed: bool) -> None:
         )
     if not is_resumed and any((out / _STUDY).glob("trial-[0-9]*")):
         raise InputError(f"{out} holds a search. Use --resume or --overwrite.")
-    if (out / saved.RUN_FILE).exists() and not (is_resumed and load_run(out).tuning):
+    if (out / RUN_FILE).exists() and not (is_resumed and load_run(out).tuning):
         saved.check_free(out)
 
 

@@ -100,6 +100,14 @@ def test_a_costly_validation_waits_for_several_epochs():
     assert history["val_loss"].notna().iloc[-1]
 
 
+@pytest.mark.parametrize(("options", "validations"), [({}, 20), ({"fanouts": [1]}, 2)])
+def test_very_few_labels_are_still_validated(options, validations):
+    graph = communities(3000)
+    graph.ndata["train_mask"] = graph.ndata["train_mask"] & (graph.nodes() < 20)
+    history = fit(graph, "gcn", layers=1, epochs=20, **options).history
+    assert history["val_loss"].count() == validations
+
+
 @pytest.mark.parametrize(
     ("nodes", "edges", "count"), [(50, 200, 1), (50, 0, 4), (9, 30, 20), (300, 100, 64)]
 )

@@ -1,12 +1,13 @@
 import tracemalloc
 
+import dgl.nn
 import pytest
 import torch
 from helpers import assert_close, communities, dense_model, dense_operator, graphs
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gcnii_dgl import GCNII, InputError, predict
+from gcnii_dgl import GCNII, InputError, LayeredModel, predict
 
 
 @given(graphs(), st.none() | st.integers(1, 13), st.booleans(), st.booleans(), st.booleans())
@@ -54,3 +55,24 @@ def test_bad_arguments():
         predict(GCNII(8, 8, 3, 2), graph, 0)
     with pytest.raises(InputError, match=r"\(240, 8\).*5 features"):
         predict(GCNII(5, 8, 3, 2), graph)
+
+
+class OwnSteps(LayeredModel):
+    def __init__(self):
+        super().__init__(2, 8, recompute=False)
+        self.conv = dgl.nn.SAGEConv(8, 8, "mean")
+
+    def encode(self, feat):
+        return feat
+
+    decode = encode
+
+    def step(self, index, graph, hidden, initial, weight):
+        return self.conv(graph, hidden) + initial
+
+
+def test_steps_that_hold_dgls_layers_get_a_graph():
+    graph, model = communities(), OwnSteps()
+    feat = graph.ndata["feat"]
+    expected = model.conv(graph, model.conv(graph, feat) + feat) + feat
+    assert_close(predict(model, graph, 50), expected)

@@ -167,6 +167,8 @@ def test_the_progress_bar(capsys):
         ({"fanouts": [2], "batching": "cluster"}, "needs --batching neighbor"),
         ({"resume": True}, "needs --out"),
         ({"model": GCNII(8, 8, 3, 2), "layers": 4}, "your own model"),
+        ({"model": Sage(), "layer_decay": 0.1}, "decay of its own"),
+        ({"model": Sage(), "recompute": True}, "LayeredModel"),
         ({"model": GCNII(8, 8, 2, 2)}, "3 classes"),
     ],
 )
@@ -198,3 +200,23 @@ def test_named_sets_take_their_published_settings(real_data):
     options = fit(load_graph("citeseer"), epochs=1, layers=2).options
     assert (options.layers, options.hidden, options.lambda_, options.dropout) == (2, 256, 0.6, 0.7)
     assert (options.layer_decay, options.weight_decay, options.patience) == (0.01, 5e-4, 100)
+
+
+class Probe(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.frozen = torch.nn.Linear(8, 8).requires_grad_(False)
+        self.weight = torch.nn.Parameter(torch.zeros(8, 3))
+
+    def forward(self, graph, feat):
+        return self.frozen(feat) @ self.weight
+
+
+def test_later_runs_of_a_given_module_start_untrained_and_keep_frozen_layers():
+    results = fit(communities(), Probe(), epochs=5, runs=3).results
+    assert len({result.val_loss for result in results}) == 1  # Nothing in it is random.
+
+
+def test_a_given_model_keeps_its_recompute():
+    run = fit(communities(), GCNII(8, 8, 3, 4, recompute=True), epochs=1)
+    assert run.model.recompute is run.options.recompute is True

@@ -43,3 +43,11 @@ def test_a_refusal_names_options_that_fit(graph, asked, megabytes):
 def test_a_huge_model_is_refused_without_being_built(graph):
     with pytest.raises(InputError, match="smaller --hidden"):
         fit(graph, layers=1000, hidden=65_536)
+
+
+def test_a_memory_limit_drops_consistency_only_where_it_cannot_fit():
+    graph = communities(6000)
+    graph.ndata["train_mask"][180:] = False
+    free, roomy, tight = (fit(graph, **DEEP, max_memory=gb).options for gb in (None, 1, 9 / 1024))
+    assert free.consistency == roomy.consistency == 1
+    assert (tight.batching, tight.consistency) == ("cluster", None)

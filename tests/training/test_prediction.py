@@ -1,6 +1,8 @@
+import dgl
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import communities, same_weights, tables
 from sklearn import metrics
 
@@ -177,3 +179,66 @@ def test_an_unrelated_unbalanced_graph_is_scored_whole():
         graph.ndata["label"] = ((graph.nodes() + shift) % 30 == 0).long()
         del graph.ndata["test_mask"]
     assert evaluate(fit(graphs[0], **SMALL).model, graphs[1])["nodes"] == 600
+
+
+@pytest.mark.parametrize("given", [",", None])
+def test_new_data_keeps_the_decimal_mark_or_asks_for_it(given):
+    edges, nodes = tables()
+    nodes["height"] = (nodes["height"] * 100).round().map("{:,.0f}".format).str.replace(",", ".")
+    nodes["score"] = 1.0
+    first = nodes.assign(height=nodes["height"] + ("" if given else ",0"))
+    graph = load_graph(edges=edges, nodes=first, decimal=given)
+    model = fit(graph, **SMALL).model
+    if not given:
+        with pytest.raises(InputError, match=r"could group thousands.*--decimal"):
+            load_graph(edges=edges, nodes=nodes, like=model)
+    again = load_graph(edges=edges, nodes=nodes, like=model, decimal=None if given else ",")
+    assert again.ndata["feat"].equal(graph.ndata["feat"])
+    nodes["height"] = nodes["height"].str.replace(".", "") + ".0"
+    again = load_graph(edges=edges, nodes=nodes, like=model, decimal=given and ".")
+    assert again.ndata["feat"].equal(graph.ndata["feat"])
+
+
+def test_numbers_as_labels_are_names_or_places_and_never_a_guess():
+    edges, nodes = tables()
+    nodes["label"] = nodes["label"].map({"red": 1, "green": 2, "blue": 3})
+    graph = load_graph(edges=edges, nodes=nodes)
+    model = fit(graph, **SMALL).model
+    expected, plain = evaluate(model, graph, subset="all"), graph.subgraph(graph.nodes())
+    assert evaluate(model, plain, subset="all") == expected
+    plain.ndata["label"] = torch.tensor(nodes["label"].to_numpy())
+    assert evaluate(model, plain, subset="all") == expected
+    plain.ndata["label"] = plain.ndata["label"].clamp(max=2)
+    with pytest.raises(InputError, match="count them from 0"):
+        evaluate(model, plain, subset="all")
+
+
+@pytest.mark.parametrize("edges", ["one way", "repeated", "both ways"])
+def test_a_plain_graph_is_read_again_as_it_was_trained_on(edges):
+    graph = communities()
+    if edges == "one way":
+        graph = dgl.remove_edges(graph, torch.arange(0, graph.num_edges(), 3))
+    elif edges == "repeated":
+        graph = dgl.add_edges(graph, [0, 1, 0, 1], [1, 0, 1, 0])
+    model = fit(graph, **SMALL).model
+    again = load_graph(graph, like=model)
+    np.testing.assert_allclose(predict(model, again), predict(model, graph), atol=1e-5)
+    assert model.gcnii_schema.reading["directed"] == (edges != "both ways")
+
+
+def test_new_data_takes_the_models_split_where_it_has_it():
+    graph, single = communities(), communities()
+    places = (graph.nodes()[:, None] // 3 + torch.arange(3)) % 3
+    graph.ndata.update({"train_mask": places > 0, "test_mask": places == 0})
+    del graph.ndata["val_mask"]
+    loaded = load_graph(graph, split=2, seed=5)
+    model = fit(loaded, **SMALL).model
+    for data, expected in (graph, loaded), (single, single):
+        again = load_graph(data, like=model)
+        for name in "train_mask", "val_mask", "test_mask":
+            assert again.ndata[name].equal(expected.ndata[name])
+
+
+def test_like_takes_only_a_model(trained):
+    with pytest.raises(InputError, match=r"run\.model.*not a Run"):
+        load_graph(communities(), like=trained[0])

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,12 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from gcnii_dgl.kernels.buffers import Pool, new_matrix, pool_for
+from gcnii_dgl.kernels.buffers import new_matrix
 from gcnii_dgl.kernels.launch import compiled
 from gcnii_dgl.kernels.sparse_input import csr_tensor
 from gcnii_dgl.propagation import messages
-from gcnii_dgl.propagation.messages import Messenger
-
-# A tile's sums stay in the processor's cache until the next pass reads them.
-TILE_ELEMENTS = 1 << 21
+from gcnii_dgl.propagation.messages import Messenger, index_type
+from gcnii_dgl.propagation.tiles import Tiles
 
 
 @compiled
@@ -35,10 +32,6 @@ def _group_edges(
         if order.size:
             order[slots[key]] = edge
         slots[key] += 1
-
-
-def index_type(*counts: int) -> torch.dtype:
-    return torch.int32 if max(counts) < 2**31 else torch.int64
 
 
 def placed_like(feat: Tensor, values: Tensor, name: str, copies: dict[tuple, Any]) -> Tensor:
@@ -78,9 +71,7 @@ class Adjacency:
         self.starts, self.sources, self.weights = starts, sources, weights
         self.num_sources, self.num_targets = num_sources, len(starts) - 1
         self.diagonal: Tensor | None = None
-        self._tiles: dict[int, list[tuple[range, slice, Messenger]]] = {}
-        self._repeated_weights: Tensor | None = None
-        self._pool: Pool | None = None
+        self._tiles: dict[int, Tiles] = {}
         self._placed: dict[tuple, Any] = {}
 
     @classmethod
@@ -129,16 +120,14 @@ class Adjacency:
         transposed.diagonal = self.diagonal
         return transposed
 
-    def _block(self, starts: Tensor, sources: Tensor) -> Messenger:
-        return Messenger(starts, sources, self.num_sources, self.weights is not None)
-
     def sum(self, feat: Tensor) -> Tensor:
         """Each target's sum, with gradients to the features and the weights."""
         weights = None if self.weights is None else self._like("weights", feat).unsqueeze(1)
         if messages.dgl_runs_on(feat.device):
             if (key := ("messenger", feat.device)) not in self._placed:
-                edges = self.starts.to(feat.device), self.sources.to(feat.device)
-                self._placed[key] = self._block(*edges)
+                starts, sources = self.starts.to(feat.device), self.sources.to(feat.device)
+                rows = None if weights is None else torch.arange(len(sources)).to(sources)
+                self._placed[key] = Messenger(starts, sources, self.num_sources, rows)
             sums = self._placed[key].sum(feat, weights)
         elif weights is not None and weights.requires_grad:
             terms = feat.index_select(0, self.sources.to(feat.device)) * weights
@@ -177,37 +166,8 @@ class Adjacency:
 
         Each tile overwrites the last.
         """
-        width = feat.shape[1]
-        if width not in self._tiles:
-            self._tiles[width] = self._cut(max(1, TILE_ELEMENTS // width))
-        tiles = self._tiles[width]
-        shape = max(len(targets) for targets, _, _ in tiles), width
-        self._pool, room = pool_for(*shape), new_matrix(*shape)
-        for targets, edges, block in tiles:
-            weights, out = self._weights_by_column(edges, width), room[: len(targets)]
-            sums = block.sum(feat, weights, torch.from_numpy(out))
-            consume(self._add_diagonal(sums, targets.start, feat).numpy(), targets.start)
-
-    def _weights_by_column(self, edges: slice, width: int) -> Tensor | None:
-        """DGL's vectorised kernel, several times the faster, runs only if nothing is broadcast."""
-        if self.weights is None:
-            return None
-        shape = (edges.stop - edges.start, width)
-        is_whole, repeated = shape[0] == len(self.weights), self._repeated_weights
-        if not is_whole or repeated is None or repeated.shape != shape:
-            repeated = self.weights[edges].float().unsqueeze(1).expand(shape).contiguous()
-            self._repeated_weights = repeated if is_whole else None
-        return repeated
-
-    def _cut(self, rows_per_tile: int) -> list[tuple[range, slice, Messenger]]:
-        starts = self.starts.numpy()
-        bounds = np.arange(0, self.num_targets, rows_per_tile)
-        if self.weights is not None:
-            by_edges = np.searchsorted(starts, np.arange(0, starts[-1], rows_per_tile))
-            bounds = np.union1d(bounds, by_edges)
-        tiles = []
-        for first, stop in pairwise(np.union1d(bounds, [self.num_targets]).tolist()):
-            edges = slice(int(starts[first]), int(starts[stop]))
-            tile_starts = self.starts[first : stop + 1] - edges.start
-            tiles.append((range(first, stop), edges, self._block(tile_starts, self.sources[edges])))
-        return tiles
+        if (width := feat.shape[1]) not in self._tiles:
+            edges = self.starts, self.sources, self.weights
+            self._tiles[width] = Tiles(*edges, self.num_sources, width)
+        for first, sums in self._tiles[width].sums(feat):
+            consume(self._add_diagonal(sums, first, feat).numpy(), first)

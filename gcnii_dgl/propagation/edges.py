@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gcnii_dgl.errors import InputError
-from gcnii_dgl.propagation.adjacency import index_type
+from gcnii_dgl.propagation.messages import index_type
 
 
 def checked_edges(graph: dgl.DGLGraph) -> tuple[Tensor, Tensor]:

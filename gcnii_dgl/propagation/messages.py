@@ -26,6 +26,10 @@ def dgl_runs_on(device: torch.device) -> bool:
     return True
 
 
+def index_type(*counts: int) -> torch.dtype:
+    return torch.int32 if max(counts) < 2**31 else torch.int64
+
+
 class _FixedIndex(HeteroGraphIndex):
     """A structure that answers from memory what `update_all` asks of DGL's C library each time."""
 
@@ -82,11 +86,15 @@ class _SumInto(TorchFunctionMode):
 
 
 class Messenger:
-    """Sums features along fixed edges: target t's come from `sources[starts[t]:starts[t + 1]]`."""
+    """Sums features along fixed edges: target t's come from `sources[starts[t]:starts[t + 1]]`.
 
-    def __init__(self, starts: Tensor, sources: Tensor, num_sources: int, weighted: bool) -> None:
-        # DGL's weighted kernel needs edge ids. Other sums are spared their memory.
-        edges = torch.arange(len(sources) * weighted, dtype=sources.dtype, device=sources.device)
+    For weighted sums, `weight_rows` gives each edge's row of the weights.
+    """
+
+    def __init__(
+        self, starts: Tensor, sources: Tensor, num_sources: int, weight_rows: Tensor | None = None
+    ) -> None:
+        edges = sources.new_empty(0) if weight_rows is None else weight_rows
         block = dgl.create_block(
             ("csc", (starts.to(sources.dtype), sources, edges)),
             num_src_nodes=num_sources,

@@ -58,7 +58,7 @@ def estimate(options: Any, task: Task, shape: Shape) -> float:
     # A parameter has its gradient, Adam's two moments, the best value and a checkpoint.
     floats = max(training, inference) + 4 * nodes * task.num_classes + 8 * shape.parameters
     per_edge = _EDGE_BYTES if options.batching == "full" else _SAMPLED_EDGE_BYTES
-    return _FLOAT * floats + edges * (per_edge + 48 * weighted)
+    return _FLOAT * floats + edges * (per_edge + (48 + shape.width / 2) * weighted)
 
 
 def _rows_by_layer(options: Any, task: Task, layers: int, nodes: int, edges: int) -> list[float]:

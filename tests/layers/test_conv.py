@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gcnii_dgl import GCNIIConv, InputError, from_gcn2conv
-from gcnii_dgl.propagation import adjacency
+from gcnii_dgl.propagation import tiles
 
 
 def p1(graph, weights=None, dtype=torch.float32):
@@ -59,7 +59,7 @@ def test_gradients_reach_edge_weights(case):
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(("width", "threads"), [(33, 1), (130, 2), (192, 3)])
 def test_many_tiles_and_threads(monkeypatch, weighted, width, threads):
-    monkeypatch.setattr(adjacency, "TILE_ELEMENTS", 170 * width)
+    monkeypatch.setattr(tiles, "TILE_ELEMENTS", 170 * width)
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:

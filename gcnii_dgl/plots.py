@@ -195,7 +195,7 @@ def saving(path: Path) -> Iterator[Axes]:
     _check_choice("image format", path.suffix.lower(), (".png", ".svg", ".pdf", ".jpg"))
     figure = Figure(**_FIGURE)
     yield figure.add_subplot()
-    with replacing(path) as partial:
+    with replacing(path, named_by_user=True) as partial:
         figure.savefig(partial, dpi=130)
 
 

@@ -14,7 +14,7 @@ from gcnii_dgl.data.origin import Origin, Schema
 from gcnii_dgl.data.splits import Masks, choose_split
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.launch import compiled
-from gcnii_dgl.propagation.edges import checked_weights
+from gcnii_dgl.propagation.edges import checked_weights, is_symmetric
 
 
 @dataclass
@@ -36,7 +36,12 @@ class Parts:
 def assemble(parts: Parts, options: DataOptions, schema: Schema) -> dgl.DGLGraph:
     """With a trained model's `schema`, features and classes are made as they were for it."""
     directed = parts.directed if options.directed is None else options.directed
-    graph = _structure(parts, directed)
+    if options.directed is None and schema.knows_only_symmetry:
+        graph, directed = _structure(parts, directed=True), False
+        if not is_symmetric(graph, graph.edata.get("weight")):
+            graph = _structure(parts, directed)
+    else:
+        graph = _structure(parts, directed)
     own, given = (
         (None, None) if learns_embeddings(schema.encoding) else (parts.feat, options.features)
     )
@@ -79,6 +84,7 @@ def assemble(parts: Parts, options: DataOptions, schema: Schema) -> dgl.DGLGraph
         source=source,
         feat=feat,
         label=graph.ndata["label"],
+        edges=(graph.num_edges(), graph.edata.get("weight")),
         reading=repeated | parts.origin.reading | {"directed": directed},
         own_split=bool(parts.masks) and not options.labels_per_class,
         notes=parts.origin.notes | source.describe(encoding),

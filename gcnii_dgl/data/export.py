@@ -17,7 +17,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".zst"):
         raise InputError(f"Cannot write {path}. End its name in .csv, .tsv, .csv.gz or .parquet.")
     suffixes = [suffix.lower() for suffix in path.suffixes]
-    with replacing(path) as partial:
+    with replacing(path, named_by_user=True) as partial:
         if path.suffix.lower() in (".parquet", ".pq"):
             table.to_parquet(partial, index=False)
             return

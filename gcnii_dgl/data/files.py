@@ -51,19 +51,23 @@ def writable_folder(out: Any) -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path that becomes `path` in one step, once it is written in full."""
+def replacing(path: Path, *, named_by_user: bool = False) -> Iterator[Path]:
+    """A temporary path that becomes `path` in one step, once it is written in full.
+
+    A link, pipe or device that the user named stays one, and is given the content.
+    """
     try:
-        if path.exists() and not path.is_file():  # A pipe or a device must stay one.
-            yield path
-            return
-        target = Path(os.path.realpath(path))  # And so must a link.
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
+        is_kept = named_by_user and (path.is_symlink() or (path.exists() and not path.is_file()))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        beside = None if is_kept else path.parent
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=beside) as folder:
             partial = Path(folder, path.name)
             yield partial
+            if is_kept:
+                path.write_bytes(partial.read_bytes())
+                return
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())
-            partial.replace(target)
+            partial.replace(path)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error

@@ -14,8 +14,7 @@ from gcnii_dgl.data.table import Table, is_number
 from gcnii_dgl.errors import InputError
 
 _SEPARATORS = re.compile(r"\s*[;|,]\s*")
-# What programs write for a gap. "None" and "-" are more often classes.
-_EXPORTED_GAPS = ("NA", "<NA>", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null", "?")
+_OFTEN_CLASSES = ("none", "-", ".")
 _MAX_LABEL_CELLS = 1 << 30
 _SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -38,6 +37,7 @@ def read_labels(
     node_of_row: np.ndarray,
     is_test: np.ndarray,
     multilabel: bool | None,
+    model_classes: list[str] | None,
 ) -> tuple[np.ndarray, list[str]]:
     """A class number for each node, or a row of 0 and 1, and the classes' names."""
     column, count = table.columns[position], node_of_row.max(initial=-1) + 1
@@ -47,7 +47,11 @@ def read_labels(
         codes, cells, multilabel = np.array([number_of[c] for c in lists]), list(number_of), True
     else:
         codes, texts = _distinct(table.text(position))
-        _check_missing_words(table, codes, texts)
+        if model_classes is None:
+            _check_missing_words(table, codes, texts)
+        else:  # The model settles whether NA is a class.
+            gaps = set(MISSING) - {*_OFTEN_CLASSES, *map(str.lower, model_classes)}
+            texts = ["" if text.lower() in gaps else text for text in texts]
         cells = [tuple(filter(None, _SEPARATORS.split(text.strip("[]")))) for text in texts]
         if multilabel is None:  # Test labels must not decide what kind of model is trained.
             shown = np.unique(codes[~is_test])
@@ -124,10 +128,9 @@ def _check_missing_words(table: Table, codes: np.ndarray, texts: list[str]) -> N
     words = [text for text in texts if text and text.lower() in MISSING]
     others = [text for text in texts if text and text not in words]
     if not all(is_number(text) or text.lower() in ("true", "false") for text in others):
-        is_code = all(map(str.isupper, others))  # As NA is beside EU.
-        words = [
-            word for word in words if word in _EXPORTED_GAPS and not (is_code and word == "NA")
-        ]
+        are_codes = all(len(text) == 2 and text.isupper() for text in others)  # NA beside EU.
+        classes = (*_OFTEN_CLASSES, "na") if are_codes else _OFTEN_CLASSES
+        words = [word for word in words if word.lower() not in classes]
     if words and others:
         row = int((codes == texts.index(words[0])).argmax())
         raise InputError(

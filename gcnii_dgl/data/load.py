@@ -55,7 +55,7 @@ def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGL
     schema, given = schema_of(like), checked(DataOptions, options)
     if data is not None and given.edges is not None:
         raise InputError("Give DATA or --edges, not both.")
-    remembered = schema.reading
+    remembered = {name: value for name, value in schema.reading.items() if hasattr(given, name)}
     if given.edges is None:  # Other data names its own ids and edges.
         remembered = {k: v for k, v in remembered.items() if k not in _TABLE_OPTIONS}
     explicit = {name: value for name, value in options.items() if value is not None}
@@ -64,7 +64,7 @@ def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGL
     if isinstance(found, DataOptions):
         from gcnii_dgl.data.tables import read_tables
 
-        parts = read_tables(found, optional)
+        parts = read_tables(found, optional, schema)
     elif unused := [name for name in _not_for(data) if getattr(given, name) is not None]:
         raise InputError(f"--{unused[0].replace('_', '-')} applies to tables. Give --edges too.")
     else:

@@ -42,7 +42,9 @@ def nodes_have_header(table: Table, options: DataOptions) -> bool:
     return not (is_number(cells[0]) or any(recurs) or (cells[0] and any(map(is_number, cells))))
 
 
-def read_nodes(nodes: Table, options: DataOptions, optional: set[str]) -> tuple[Parts, pa.Array]:
+def read_nodes(
+    nodes: Table, options: DataOptions, optional: set[str], model_classes: list[str] | None
+) -> tuple[Parts, pa.Array]:
     id_column = id_column_of(nodes, options)
     label_column = _label_column(nodes, options, "label" in optional)
     if label_column == id_column:
@@ -70,7 +72,9 @@ def read_nodes(nodes: Table, options: DataOptions, optional: set[str]) -> tuple[
     label, classes = None, None
     if label_column is not None:
         is_test = masks.get("test", np.zeros(len(nodes), bool))
-        label, classes = read_labels(nodes, label_column, node_of_row, is_test, options.multilabel)
+        label, classes = read_labels(
+            nodes, label_column, node_of_row, is_test, options.multilabel, model_classes
+        )
     masks = {name: mask[rows] for name, mask in masks.items()}
     check_disjoint(masks, nodes.where, names)
 

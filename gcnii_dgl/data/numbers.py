@@ -14,7 +14,7 @@ _THOUSANDS = {
     ".": r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$",
     ",": r"^[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$",
 }
-_NAME_THE_MARK = "Name the decimal mark with --decimal . or --decimal ,"
+_NAME_THE_MARK = "Name the decimal mark with --decimal '.' or --decimal ','"
 # With a currency, a percent sign, brackets or grouped digits.
 _DECORATED = r"^[^\pL\pN]*\d[\d\pZ.,'’]*[^\pL\pN]*$"  # noqa: RUF001
 
@@ -60,7 +60,7 @@ def check_points_are_clear(table: Table, position: int) -> None:
     if row >= 0 and not _occurs(others, r"\.\d") and not _evident_mark(text):
         raise InputError(
             f"{table.place(row)}: the point in {text[row].as_py()!r} could group thousands, as "
-            f"{table.names[position]!r} had decimal commas in training. {_NAME_THE_MARK}"
+            f"{table.names[position]!r} had decimal commas in training. {_NAME_THE_MARK}."
         )
 
 

@@ -30,6 +30,7 @@ class Origin:
     source: FeatureSource | None = None
     feat: Tensor | None = None  # What `encoding` gave.
     label: Tensor | None = None  # What `classes` names.
+    edges: tuple[int, Tensor | None] | None = None  # The count and weights that were read.
     reading: dict[str, Any] = field(default_factory=dict)  # Options that new data is read with.
     where: str = "The graph"  # For messages.
     label_hint: str = ""
@@ -45,9 +46,17 @@ def origin_of(graph: dgl.DGLGraph) -> Origin:
         origin = replace(origin, ids=None)
     if origin.feat is not graph.ndata.get("feat"):
         origin = replace(origin, encoding=None, source=None, feat=None)
+    if origin.edges and not _edges_fit(origin.edges, graph):
+        reading = {name: value for name, value in origin.reading.items() if name != "directed"}
+        origin = replace(origin, edges=None, reading=reading)
     if origin.classes and not _names_fit(origin, graph.ndata.get("label")):
         origin = replace(origin, classes=None)
     return origin
+
+
+def _edges_fit(edges: tuple[int, Tensor | None], graph: dgl.DGLGraph) -> bool:
+    count, weights = edges
+    return count == graph.num_edges() and weights is graph.edata.get("weight")
 
 
 def _names_fit(origin: Origin, label: Tensor | None) -> bool:
@@ -85,6 +94,11 @@ class Schema:
     reading: dict[str, Any] = field(default_factory=dict)
     # Hashes of the ids that it was trained or validated on, and of those ids with their labels.
     seen: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.int64))
+
+    @property
+    def knows_only_symmetry(self) -> bool:
+        """It was trained on edges that went both ways, and that nothing had merged."""
+        return self.weighted is not None and "directed" not in self.reading
 
 
 def schema_of(model: Any) -> Schema:

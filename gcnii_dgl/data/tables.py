@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from gcnii_dgl.data.assemble import Parts
 from gcnii_dgl.data.lookup import numbers_of
 from gcnii_dgl.data.nodes import id_column_of, nodes_have_header, read_nodes
-from gcnii_dgl.data.numbers import numbers_in
+from gcnii_dgl.data.numbers import check_points_are_clear, has_decimal_commas, numbers_in
 from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.data.origin import Origin
+from gcnii_dgl.data.origin import Origin, Schema
 from gcnii_dgl.data.table import Table, is_number, key_of, read_table
 from gcnii_dgl.errors import InputError
 
@@ -20,7 +20,7 @@ _TARGET = ("target", "dst", "to", "target_id", "dst_id", "to_id", "destination")
 _EDGE_ID = ("id", "edge_id", "eid", "index", "unnamed:_0")
 
 
-def read_tables(options: DataOptions, optional: set[str]) -> Parts:
+def read_tables(options: DataOptions, optional: set[str], schema: Schema) -> Parts:
     """`optional` options are a trained model's: new data may lack its labels and its split."""
     nodes = None
     if options.nodes is not None:
@@ -35,13 +35,18 @@ def read_tables(options: DataOptions, optional: set[str]) -> Parts:
         parts, ids = Parts(edges.where, 0, np.empty(0), np.empty(0)), _sorted_ids(ends)
         parts.count, parts.origin = len(ids), Origin(ids=ids.to_numpy(zero_copy_only=False))
     else:
-        parts, ids = read_nodes(nodes, options, optional)
+        parts, ids = read_nodes(nodes, options, optional, schema.classes)
     numbers = numbers_of(ends, ids)
     if numbers.min(initial=0) < 0:
         raise _unknown_node(edges, nodes, ends, numbers)
     parts.sources, parts.targets = np.split(numbers, 2)
     _check_last_row(parts, ids[-1].as_py() if len(ids) else "")
-    parts.weights = None if weight is None else _weights(edges, weight, options.decimal)
+    if weight is not None:
+        if "weight_decimal" in schema.reading and options.decimal is None:
+            check_points_are_clear(edges, weight)
+        parts.weights = _weights(edges, weight, options.decimal)
+        if has_decimal_commas(edges, weight, options.decimal):
+            parts.origin.reading["weight_decimal"] = ","
 
     used = {"source": first, "target": second} | ({} if weight is None else {"weight": weight})
     # New data may leave out the header, so only the names that the user chose are kept.

@@ -27,8 +27,12 @@ class LayeredModel(Model):
 
     @property
     def takes_operators(self) -> bool:
-        """In place of graphs. Someone else's steps may hold DGL's layers, which do not."""
-        return type(self).__module__.startswith(f"{__package__}.")
+        """In place of graphs. Someone else's code may call on DGL, which does not."""
+        methods = (getattr(type(self), name) for name in ("forward", "embed", "steps", "step"))
+        layers = (type(layer) for layer in self.modules() if layer is not self)
+        return all(
+            code.__module__.startswith(("gcnii_dgl.", "torch.")) for code in (*methods, *layers)
+        )
 
     def encode(self, feat: Tensor) -> Tensor:
         """The initial representation H0."""
@@ -68,7 +72,7 @@ class LayeredModel(Model):
     def embed(self, graph: Graphs, feat: Tensor, edge_weight: Weights = None) -> Tensor:
         graphs, weights = self._for_each_step(graph, edge_weight)
         is_learned = any(getattr(weight, "requires_grad", False) for weight in weights)
-        if self.takes_operators and (is_learned or not feat.is_cpu):
+        if (is_learned or not feat.is_cpu) and self.takes_operators:
             # Operators with gradients are not cached, and looking one up can make a GPU wait. So
             # each is found here, once for its layers.
             graphs = propagations_of(graphs, weights, self.self_loops)

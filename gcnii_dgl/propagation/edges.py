@@ -50,13 +50,13 @@ def is_valid_weight(weights: Tensor) -> Tensor:
     return weights.isfinite() & (weights >= 0)
 
 
-def is_undirected(graph: dgl.DGLGraph, edge_weight: Tensor | None) -> bool:
-    """Whether each edge is there once in each direction, with one weight."""
+def is_symmetric(graph: dgl.DGLGraph, edge_weight: Tensor | None) -> bool:
+    """Whether as much weight goes each way between any two nodes."""
     ends = tuple(each.numpy(force=True) for each in checked_edges(graph))
     weights = checked_weights(edge_weight, graph.num_edges())
-    values = np.ones(graph.num_edges(), bool) if weights is None else weights.numpy(force=True)
+    values = np.ones(len(ends[0]), np.float32) if weights is None else weights.numpy(force=True)
     matrix = sp.csr_matrix((values, ends), (graph.num_nodes(),) * 2)
-    return matrix.nnz == graph.num_edges() and not (matrix != matrix.T).nnz
+    return not (matrix != matrix.T).nnz
 
 
 def in_sums(targets: Tensor, weights: Tensor | None, num_nodes: int) -> Tensor:

@@ -80,8 +80,6 @@ def checked_options(model: str | nn.Module, options: dict[str, Any]) -> Options:
             f"No layer of this {type(model).__name__} has a decay of its own. Leave out "
             "layer_decay: weight_decay applies to all its parameters."
         )
-    if given.recompute is None and isinstance(model, LayeredModel) and model.recompute:
-        given = replace(given, recompute=True)
     device = device_named(given.device or device_of(model))
     return replace(given, model=type(model).__name__, device=device)
 

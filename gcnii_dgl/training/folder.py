@@ -1,5 +1,6 @@
 """The `out` folder of a `fit`: what may be written there, and what there is to go on with."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -14,13 +15,16 @@ from gcnii_dgl.training.run import Result, Run
 from gcnii_dgl.training.task import Task
 
 # A resumed run keeps these, whatever memory is free now.
-_PLANNED = ("batching", "batch_size", "fanouts", "recompute", "patience")
+_PLANNED = ("batching", "batch_size", "fanouts", "recompute", "patience", "consistency")
 
 
 class RunFolder:
     """Checked before any training. `options` and `finished` are those to go on with."""
 
-    def __init__(self, options: Options, task: Task, own: nn.Module | None) -> None:
+    def __init__(
+        self, options: Options, task: Task, own: nn.Module | None, ruled: Collection[str]
+    ) -> None:
+        self._ruled = ruled  # The options that the rules chose.
         self.path, self.options = writable_folder(options.out), options
         self.data_sha256 = task.fingerprint(about=repr(own))
         self.checkpoint, self.finished = Checkpoint(self.path), Finished()
@@ -56,7 +60,11 @@ class RunFolder:
                 self.finished, self.is_complete = Finished(results, {}, record["history"]), True
 
     def _continue(self, stored: dict[str, Any]) -> None:
-        left_open = {name: stored[name] for name in _PLANNED if getattr(self.options, name) is None}
+        left_open: dict[str, Any] = {
+            name: stored.get(name)
+            for name in _PLANNED
+            if name in self._ruled or getattr(self.options, name) is None
+        }
         self.options = replace(self.options, **left_open)
         for name, value in self.identity(self.options).items():
             # An option that is newer than the run was at its default.

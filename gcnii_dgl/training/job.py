@@ -48,8 +48,9 @@ class Job:
         self.progress = Progress(self.options.progress, self.options.runs, self._is_silent)
         self.folder, self.finished = None, Finished()
         if self.options.out is not None:
+            ruled = self.reasons["settings"] if self.reasons else ()
             # Only the first process needs to see the folder.
-            self.folder = team.lead(lambda: RunFolder(self.options, self.task, self.own))
+            self.folder = team.lead(lambda: RunFolder(self.options, self.task, self.own, ruled))
             self.options = replace(self.folder.options, device=device)
             self.finished = self.folder.finished
             if self.folder.is_complete:

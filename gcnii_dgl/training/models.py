@@ -61,6 +61,7 @@ def shape_of(model: nn.Module | None, options: Any, in_feats: int, out_feats: in
         isinstance(model, LayeredModel),
         isinstance(model, LayeredModel) and model.takes_operators,
         getattr(model, "self_loops", True),
+        getattr(model, "recompute", False),
     )
 
 

@@ -20,7 +20,7 @@ from gcnii_dgl.data.files import PARTITION_FILE, replacing, writable_folder
 from gcnii_dgl.data.identity import fingerprint, node_hashes
 from gcnii_dgl.data.origin import SPLITS, Origin, origin_of
 from gcnii_dgl.errors import InputError, check_range
-from gcnii_dgl.propagation.edges import checked_edges, is_undirected
+from gcnii_dgl.propagation.edges import checked_edges, is_symmetric
 from gcnii_dgl.training import saved
 from gcnii_dgl.training.part import CSR_PARTS, FORMAT_VERSION, part_file
 from gcnii_dgl.training.task import inputs_of, labelled_graph, task_of
@@ -86,7 +86,7 @@ def _filled(members: list[Tensor], count: int) -> list[Tensor]:
 
 def _edges_by_part(data: LabelledGraph, order: Tensor, bounds: list[int]) -> Iterator[dict]:
     sources, targets = checked_edges(data.graph)
-    is_directed = not is_undirected(data.graph, data.edge_weight)
+    is_directed = not is_symmetric(data.graph, data.edge_weight)
     number = order.argsort().to(sources.dtype)
     sources, targets = number[sources], number[targets]
     sides = {"in": (targets, sources)} | ({"out": (sources, targets)} if is_directed else {})

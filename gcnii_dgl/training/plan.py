@@ -32,6 +32,7 @@ class Shape(NamedTuple):
     is_layered: bool = True
     takes_operators: bool = False  # In place of graphs, as our own layers do.
     self_loops: bool = True
+    recomputes: bool = False  # As it was built.
 
 
 def estimate(options: Any, task: Task, shape: Shape) -> float:
@@ -96,6 +97,8 @@ def plan(options: Any, task: Task, shape: Shape | None, team: Team) -> tuple[Any
     )
     if not candidates:
         raise InputError(str(_obstacle(_ways(asked)[0], shape, is_part)))
+    if shape.recomputes and asked.recompute is None:
+        candidates = [replace(way, recompute=True) for way in candidates]
     for way in candidates:
         if (needed := estimate(way, task, shape)) <= limit:
             share = f"{size_text(needed)} of {size_text(limit)}"

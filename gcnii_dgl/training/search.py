@@ -21,7 +21,7 @@ from gcnii_dgl.training.metrics import measured, roc_auc
 from gcnii_dgl.training.options import Options, TuneOptions
 from gcnii_dgl.training.progress import Progress
 from gcnii_dgl.training.search_space import SEARCHED, STARTS, nearest, suggested
-from gcnii_dgl.training.settings import completed, is_one_batch
+from gcnii_dgl.training.settings import completed, consistency_fits
 from gcnii_dgl.training.task import Task
 
 _DEFAULT_MINUTES = 10
@@ -39,7 +39,7 @@ class Search:
         self.fixed = {k: v for k, v in given.recorded().items() if v != unset[k]}
         self.progress = Progress(given.progress, runs=1)
         self.defaults = completed(replace(given, out=None, resume=False), None, task)[0]
-        if self.defaults.consistency is None and is_one_batch(given, task):
+        if self.defaults.consistency is None and consistency_fits(self.defaults, task):
             self.defaults = replace(self.defaults, consistency=0.0)
         # What the trials after the first have in place of the defaults, unless it is given.
         longer: dict[str, Any] = {"epochs": _MOST_EPOCHS}

@@ -29,7 +29,7 @@ def completed(
     if origin.name == "digits" and model.startswith("gcnii"):
         values = MODEL_SETTINGS[model] | _DIGITS
     if values is None:
-        may_regularise = model.startswith("gcnii") and is_one_batch(options, task)
+        may_regularise = model.startswith("gcnii") and _is_one_batch(options, task)
         probed = [*MODEL_SETTINGS[model].keys() & _PROBED, *["consistency"] * may_regularise]
         traits = task.traits(own is None and any(getattr(options, name) is None for name in probed))
         ruled = by_rules(traits, model)
@@ -49,7 +49,7 @@ def completed(
         for name, value in values.items()
         if getattr(options, name) is None and (own is None or name not in MODEL_OPTIONS)
     }
-    if chosen.get("consistency") and not _can_be_planned(replace(options, **chosen), task):
+    if chosen.get("consistency") and not consistency_fits(replace(options, **chosen), task):
         del chosen["consistency"]
     if traits is None:
         return replace(options, **chosen), None
@@ -57,7 +57,9 @@ def completed(
     return replace(options, **chosen), {"from": seen, "settings": chosen}
 
 
-def _can_be_planned(options: Options, task: Task) -> bool:
+def consistency_fits(options: Options, task: Task) -> bool:
+    """For settled options: whether they leave the full batches that it needs, within memory."""
+    options = replace(options, consistency=1.0)
     try:
         plan(
             options,
@@ -70,7 +72,7 @@ def _can_be_planned(options: Options, task: Task) -> bool:
     return True
 
 
-def is_one_batch(options: Options, task: Task) -> bool:
+def _is_one_batch(options: Options, task: Task) -> bool:
     """Whether each step can predict one label for every node, as consistency needs."""
     may_batch = options.batch_size or options.fanouts
     is_full = options.batching == "full" or (options.batching is None and not may_batch)

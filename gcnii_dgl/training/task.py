@@ -23,7 +23,7 @@ from gcnii_dgl.data.splits import Masks, check_disjoint, choose_split, is_labell
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.sparse_input import as_matrix
 from gcnii_dgl.nn.scaling import FeatureScaling
-from gcnii_dgl.propagation.edges import is_undirected
+from gcnii_dgl.propagation.edges import is_symmetric
 from gcnii_dgl.training.traits import Traits, probed
 
 _MAX_CLASSES = 100_000
@@ -125,9 +125,9 @@ def task_of(
     if len({(data.features.width, data.label.shape[1:]) for data in labelled}) > 1:
         raise InputError("The graphs differ in their number of features or of labels per node.")
     reading = origins[0].reading
-    if "directed" not in reading:  # It is not from load_graph, and was taken as it is.
-        directed = not all(is_undirected(data.graph, data.edge_weight) for data in labelled)
-        reading = {"directed": directed, "seed": seed}
+    if "directed" not in reading:  # Its edges are not from load_graph, and are taken as they are.
+        is_directed = not all(is_symmetric(data.graph, data.edge_weight) for data in labelled)
+        reading = {"seed": seed} | reading | ({"directed": True} if is_directed else {})
     task = Task(labelled, replace(origins[0], reading=reading), 0)
     if not any(is_labelled(data.label.numpy()).any() for data in labelled):
         raise InputError(

@@ -76,3 +76,10 @@ def test_steps_that_hold_dgls_layers_get_a_graph():
     feat = graph.ndata["feat"]
     expected = model.conv(graph, model.conv(graph, feat) + feat) + feat
     assert_close(predict(model, graph, 50), expected)
+
+
+def test_a_subclass_with_our_layers_is_still_batched():
+    model, sizes = type("Mine", (GCNII,), {})(8, 8, 3, 1), []
+    model.layers[0].register_forward_hook(lambda *call: sizes.append(len(call[2])))
+    predict(model, communities(), 100)
+    assert sizes == [100, 100, 40]

@@ -163,10 +163,10 @@ def test_labels(labels, options, expected):
     assert [sorted(classes[row]) for row in chosen] == expected
 
 
-@pytest.mark.parametrize("gap", ["NA", "nan", "#N/A", "NULL", "?"])
+@pytest.mark.parametrize("gap", ["NA", "nan", "#N/A", "Null", "?"])
 def test_an_exported_gap_among_text_labels_is_no_silent_class(load, gap):
     with pytest.raises(InputError, match=r"line 4.*a class or no label"):
-        load("1,2\n", f"id,label\n1,red\n2,none\n3,{gap}\n")
+        load("1,2\n", f"id,label\n1,YES\n2,none\n3,{gap}\n")
 
 
 def test_ids_labels_and_splits_never_become_features(load):

@@ -3,7 +3,7 @@ import re
 import pytest
 from helpers import communities
 
-from gcnii_dgl import InputError, fit
+from gcnii_dgl import GCNII, InputError, fit, tune
 
 DEEP = {"layers": 64, "hidden": 16, "epochs": 1}
 
@@ -45,9 +45,17 @@ def test_a_huge_model_is_refused_without_being_built(graph):
         fit(graph, layers=1000, hidden=65_536)
 
 
-def test_a_memory_limit_drops_consistency_only_where_it_cannot_fit():
+def test_a_memory_limit_drops_consistency_only_where_it_cannot_fit(tmp_path):
     graph = communities(6000)
     graph.ndata["train_mask"][180:] = False
     free, roomy, tight = (fit(graph, **DEEP, max_memory=gb).options for gb in (None, 1, 9 / 1024))
     assert free.consistency == roomy.consistency == 1
     assert (tight.batching, tight.consistency) == ("cluster", None)
+    assert "consistency" not in tune(graph, **DEEP, max_memory=9 / 1024, trials=1).trials
+    fit(graph, **DEEP, max_memory=9 / 1024, out=tmp_path)
+    assert fit(graph, **DEEP, out=tmp_path, resume=True).options.consistency is None
+
+
+def test_a_model_that_recomputes_still_falls_back_to_clusters(graph):
+    run = fit(graph, GCNII(8, 16, 3, 64, recompute=True), epochs=1, max_memory=9 / 1024)
+    assert (run.options.batching, run.model.recompute) == ("cluster", True)

@@ -213,17 +213,36 @@ def test_numbers_as_labels_are_names_or_places_and_never_a_guess():
         evaluate(model, plain, subset="all")
 
 
+@pytest.mark.parametrize("loaded", [False, True])
 @pytest.mark.parametrize("edges", ["one way", "repeated", "both ways"])
-def test_a_plain_graph_is_read_again_as_it_was_trained_on(edges):
-    graph = communities()
+def test_a_graph_is_read_again_as_it_was_trained_on(edges, loaded):
+    graph = load_graph(communities()) if loaded else communities()
+    sources, targets = graph.edges()
+    halved = dgl.remove_edges(graph, (sources < targets).nonzero().flatten())
     if edges == "one way":
-        graph = dgl.remove_edges(graph, torch.arange(0, graph.num_edges(), 3))
+        graph = halved
     elif edges == "repeated":
         graph = dgl.add_edges(graph, [0, 1, 0, 1], [1, 0, 1, 0])
     model = fit(graph, **SMALL).model
     again = load_graph(graph, like=model)
     np.testing.assert_allclose(predict(model, again), predict(model, graph), atol=1e-5)
-    assert model.gcnii_schema.reading["directed"] == (edges != "both ways")
+    expected = halved.num_edges() * (1 if edges == "one way" else 2)
+    assert load_graph(halved, like=model).num_edges() == expected
+
+
+def test_weights_that_had_decimal_commas_are_not_guessed():
+    edges, nodes = tables()
+    model = fit(load_graph(edges=edges.assign(weight="2,5"), nodes=nodes), **SMALL).model
+    with pytest.raises(InputError, match="could group thousands"):
+        load_graph(edges=edges.assign(weight="1.250"), nodes=nodes, like=model)
+    clear = load_graph(edges=edges.assign(weight="2.5"), nodes=nodes, like=model)
+    assert (clear.edata["weight"] == 2.5).all()
+
+
+def test_the_model_settles_that_na_is_no_label(trained):
+    run, edges, nodes = trained
+    graph = load_graph(edges=edges, nodes=nodes.replace({"label": {"red": "NA"}}), like=run.model)
+    assert (graph.ndata["label"] < 0).tolist() == (nodes["label"] == "red").tolist()
 
 
 def test_new_data_takes_the_models_split_where_it_has_it():

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -193,3 +194,11 @@ def test_loading_leaves_the_generator_alone():
     state = torch.get_rng_state()
     load_model(FORMATS / "format_1")
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_saving_over_a_linked_copy_leaves_the_original(tmp_path):
+    first, second = (fit(communities(), layers=2, epochs=1, seed=seed) for seed in (0, 1))
+    first.save(tmp_path / "original")
+    shutil.copytree(tmp_path / "original", tmp_path / "copy", copy_function=os.symlink)
+    second.save(tmp_path / "copy", overwrite=True)
+    assert same_weights(load_model(tmp_path / "original"), first.model)

@@ -90,9 +90,8 @@ class Columns(Source):
                 return {"type": "vector", "width": self._vectors(position).shape[1]}
             values = numbers_in(self.table, position, self.decimal, required=False)
             if values is not None:
-                return _number_rule(
-                    values[self.rows], has_decimal_commas(self.table, position, self.decimal)
-                )
+                commas = has_decimal_commas(self.table, position, self.decimal)
+                return _number_rule(values[self.rows], commas)
         counts = self._categories(position).value_counts().to_pylist()
         counts = sorted((-c["counts"], c["values"]) for c in counts if c["values"])
         if not named and len(counts) > max(sum(-count for count, _ in counts) / 2, 5):

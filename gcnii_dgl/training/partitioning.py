@@ -66,9 +66,7 @@ def partition(
         with replacing(part_file(folder, facts["id"], rank)) as path:
             safetensors.torch.save_file(saved.standalone(tensors), path)
     facts |= {"bounds": bounds, "border_nodes": borders, "features": data.features.width}
-    with replacing(
-        folder / PARTITION_FILE
-    ) as path:  # Last, so that the folder holds one whole set.
+    with replacing(folder / PARTITION_FILE) as path:  # Last, so that the set is always whole.
         path.write_text(json.dumps({"format_version": FORMAT_VERSION} | facts, indent=1))
     for old in folder.glob(f"part-*-{'[0-9a-f]' * 12}.safetensors"):
         if facts["id"] not in old.name:

@@ -59,14 +59,9 @@ def completed(
 
 def consistency_fits(options: Options, task: Task) -> bool:
     """For settled options: whether they leave the full batches that it needs, within memory."""
-    options = replace(options, consistency=1.0)
+    shape = shape_of(None, options, task.num_features, task.num_classes)
     try:
-        plan(
-            options,
-            task,
-            shape_of(None, options, task.num_features, task.num_classes),
-            Team.current(),
-        )
+        plan(replace(options, consistency=1.0), task, shape, Team.current())
     except InputError:
         return False
     return True

@@ -1,5 +1,6 @@
 """GCNII, the graph convolutional network that gains from depth, for DGL."""
 
+import sys
 import warnings
 from importlib import import_module
 from importlib.util import find_spec
@@ -10,8 +11,11 @@ from gcnii_dgl import _dgl_compat
 __version__ = "0.1.0"
 
 _dgl_compat.install()
-# DGL imports tqdm.auto, which says this in a notebook with no widgets. Its text bar serves as well.
-warnings.filterwarnings("ignore", "IProgress not found")
+if "ipykernel" in sys.modules:
+    # DGL imports this, which warns in a notebook with no widgets. Its text bar serves as well.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")
+        import_module("tqdm.auto")
 
 if TYPE_CHECKING:
     from gcnii_dgl.data.describe import describe as describe

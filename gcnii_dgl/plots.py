@@ -11,8 +11,7 @@ import pandas as pd
 from torch import nn
 
 from gcnii_dgl.data.files import replacing
-from gcnii_dgl.data.objects import numeric_labels
-from gcnii_dgl.data.origin import origin_of
+from gcnii_dgl.data.graph_labels import labels_of
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError, needs_extra
 from gcnii_dgl.nn.response import frequency_response
@@ -159,10 +158,10 @@ def plot_embeddings(
     # So few points have settled by half of the usual steps.
     tsne = TSNE(perplexity=min(30, len(nodes) / 3), max_iter=500, angle=0.8, random_state=0)
     points = (tsne if method == "tsne" else PCA(2, random_state=0)).fit_transform(hidden[nodes])
-    label, origin = np.full(len(nodes), -1), origin_of(graph)
+    label, names = np.full(len(nodes), -1), None
     if "label" in graph.ndata:
-        given = numeric_labels(graph.ndata["label"].numpy(force=True), origin.where)[nodes]
-        label = given if given.ndim == 1 else label
+        given, names, _ = labels_of(graph)
+        label = given[nodes] if given.ndim == 1 else label
     classes, counts = np.unique(label[label >= 0], return_counts=True)
     shown, ax = np.sort(classes[np.argsort(-counts)[:_COLOURS]]), _axes(ax)
     palette = colormaps["tab10" if len(shown) <= 10 else "tab20"]
@@ -170,7 +169,7 @@ def plot_embeddings(
         name = "unlabelled" if len(shown) == len(classes) else "other or unlabelled"
         ax.scatter(points[rest, 0], points[rest, 1], s=9, color="0.8", linewidths=0, label=name)
     for index, each in enumerate(shown):
-        name = _plain(origin.classes[each] if origin.classes else each)
+        name = _plain(names[each] if names else each)
         x, y = points[label == each].T
         ax.scatter(x, y, s=9, color=palette(index), linewidths=0, label=name)
     ax.set(

@@ -15,6 +15,7 @@ from gcnii_dgl.errors import InputError, PeerLostError
 
 Value = TypeVar("Value")
 _FROM_THE_BACKEND = re.compile(r"gloo|nccl|connection (closed|reset)", re.IGNORECASE)
+_DIST_ERROR = getattr(dist, "DistError", ())  # New in torch 2.2.
 
 
 class Team(NamedTuple):
@@ -53,7 +54,7 @@ class Team(NamedTuple):
                 self._connect(device, timedelta(seconds=timeout))
             yield
         except RuntimeError as error:
-            is_lost = isinstance(error, dist.DistError) or _FROM_THE_BACKEND.search(str(error))
+            is_lost = isinstance(error, _DIST_ERROR) or _FROM_THE_BACKEND.search(str(error))
             if self.size == 1 or not is_lost:
                 raise
             raise PeerLostError(
@@ -120,6 +121,11 @@ class Team(NamedTuple):
         values: Any = [None] * self.size if self.is_lead else None
         dist.gather_object(value, values)
         return values or [value]
+
+    def follow_lead(self, tensors: Sequence[torch.Tensor]) -> None:
+        """Give these tensors the first process's values."""
+        for tensor in tensors if self.size > 1 else ():
+            dist.broadcast(tensor, 0)
 
     def deal(self, items: Sequence[Value]) -> list[Value | None]:
         """This process's items, padded with None so that all have as many.

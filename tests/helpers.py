@@ -8,6 +8,8 @@ import pandas as pd
 import torch
 from hypothesis import strategies as st
 
+from gcnii_dgl import predict_table
+
 
 def dense_operator(graph, weights=None):
     count = graph.num_nodes()
@@ -133,3 +135,13 @@ def tables(nodes=120, seed=0):
         "label": np.array(["red", "green", "blue"])[label],
     }
     return pd.DataFrame({"source": ids[sources], "target": ids[targets]}), pd.DataFrame(columns)
+
+
+def by_id(model, graph):
+    """Each class's probability, under the nodes' ids."""
+    table = predict_table(model, graph, probabilities=True).set_index("id").filter(like="p_")
+    return table.set_axis(table.index.astype(str)).sort_index()
+
+
+def assert_same_by_id(actual, expected):
+    pd.testing.assert_frame_equal(actual, expected, atol=1e-5)

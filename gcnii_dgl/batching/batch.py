@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gcnii_dgl.batching.features import Features
-from gcnii_dgl.nn.base import Model
+from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.propagation.messages import dgl_runs_on
 from gcnii_dgl.propagation.partitioned import GraphPart
 
@@ -41,6 +41,13 @@ class Batch(NamedTuple):
             feat=self.feat.to(device), rows=self.rows.to(device), label=self.label.to(device)
         )
 
+    def held_on(self, device: torch.device, is_plain: bool) -> "Batch":
+        """For a batch that is used again and again, so that nothing is uploaded twice."""
+        if is_plain:
+            return self.to(device)
+        graph, weights = _moved_structure(self.graph, self.edge_weight, device)
+        return self.to(device)._replace(graph=graph, edge_weight=weights)
+
 
 Feed = Callable[[], Iterator[Batch]]
 """One epoch's batches. All randomness comes from torch's generator."""
@@ -58,11 +65,17 @@ def call(
     Someone else's model need not take edge weights unless the graph has them.
     """
     device = device_of(model)
-    if device.type != "cpu" and not isinstance(model, Model):
-        graph = _moved(graph, device) if dgl_runs_on(device) else graph
-        edge_weight = _moved(edge_weight, device)
+    if not is_plain(model):
+        graph, edge_weight = _moved_structure(graph, edge_weight, device)
     keywords = {} if edge_weight is None else {"edge_weight": edge_weight}
     return (model if method is None else method)(graph, feat.to(device), **keywords)
+
+
+def _moved_structure(graph: Any, edge_weight: Any, device: torch.device) -> tuple[Any, Any]:
+    """For someone else's layers, which expect the graph where their weights are."""
+    if isinstance(graph, GraphPart):
+        return graph, edge_weight
+    return _moved(graph, device) if dgl_runs_on(device) else graph, _moved(edge_weight, device)
 
 
 def _moved(value: Any, device: torch.device) -> Any:
@@ -78,6 +91,6 @@ def in_random_order(feeds: Sequence[Feed]) -> Feed:
     return lambda: (batch for index in torch.randperm(len(feeds)) for batch in feeds[index]())
 
 
-def whole_graph(data: LabelledGraph, split: str) -> Batch:
+def whole_graph(data: LabelledGraph, split: str, device: torch.device) -> Batch:
     nodes = data.nodes[split]
-    return Batch(data.graph, data.features.whole, data.edge_weight, nodes, data.label[nodes])
+    return Batch(data.graph, data.features.on(device), data.edge_weight, nodes, data.label[nodes])

@@ -26,6 +26,13 @@ class Features:
         )
         self.whole = to_csr(feat) if self.is_sparse and compress else feat
         self.width = feat.shape[1]
+        self._uploaded: dict[torch.device, Tensor] = {}
+
+    def on(self, device: torch.device) -> Tensor:
+        """The whole matrix on a device, in one copy for all callers."""
+        if device not in self._uploaded:
+            self._uploaded[device] = self.whole.to(device)
+        return self._uploaded[device]
 
     @cached_property
     def _by_row(self) -> sp.csr_matrix:

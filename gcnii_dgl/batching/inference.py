@@ -13,6 +13,7 @@ from gcnii_dgl.kernels.buffers import new_matrix
 from gcnii_dgl.kernels.launch import covers
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
+from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.propagation import propagation_of
 from gcnii_dgl.propagation.partitioned import GraphPart
 
@@ -33,7 +34,11 @@ def infer(
     batch_size: int | None = None,
     embeddings: bool = False,
 ) -> Tensor:
-    """Every node's logits or embedding. It holds three matrices of (nodes, width), and a batch."""
+    """Every node's logits or embedding. It holds three matrices of (nodes, width), and a batch.
+
+    A model that is not plain is called once, on the whole graph, as its own code expects.
+    """
+    device = device_of(model)
     if isinstance(graph, GraphPart) and (batch_size or not isinstance(model, LayeredModel)):
         raise InputError("A part takes a model that states its layers, and no batch_size.")
     if not isinstance(model, LayeredModel):
@@ -45,19 +50,20 @@ def infer(
                 "and embeddings need. Leave them out, or derive it from LayeredModel."
             )
         method = model.embed if isinstance(model, Model) and embeddings else None
-        return call(model, graph, features.whole, edge_weight, method)
+        return call(model, graph, features.on(device), edge_weight, method)
     nodes, size = graph.num_nodes(), batch_size or default_batch_size(model, features)
-    if nodes <= size:
-        return call(model, graph, features.whole, edge_weight, model.embed if embeddings else None)
+    if nodes <= size or not is_plain(model):
+        return call(
+            model, graph, features.on(device), edge_weight, model.embed if embeddings else None
+        )
 
     batches = [slice(first, min(first + size, nodes)) for first in range(0, nodes, size)]
-    device = device_of(model)
     hidden = initial = _by_batch(
         lambda rows: model.encode(model.scaled(features.rows(rows).to(device))), batches
     )
     depth = model.num_steps
     # Fused layers hold no more than batches would, and are faster.
-    if batch_size is None or not model.takes_operators:
+    if batch_size is None:
         hidden = model.steps(0, [graph] * depth, initial, initial, [edge_weight] * depth)
     else:
         operator = propagation_of(graph, edge_weight, model.self_loops)

@@ -36,10 +36,11 @@ def _part(data: str, options: dict[str, Any]) -> Any:
 
 
 def training_graph(data: str | None, options: dict[str, Any]) -> Any:
-    checked(Options, given(Options, options))  # Before the wait for the data.
+    start = checked(Options, given(Options, options)).start_from  # Before the wait for the data.
     if data and _holds_parts(data):
         return _part(data, options)
-    graph = gcnii_dgl.load_graph(data, **given(DataOptions, options))
+    like = start and gcnii_dgl.load_model(start)
+    graph = gcnii_dgl.load_graph(data, like=like, **given(DataOptions, options))
     if not (origin := graph.gcnii_origin).name or "caution" in origin.notes:
         show(text.facts(origin.notes), err=True)
     return graph

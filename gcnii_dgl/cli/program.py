@@ -1,5 +1,6 @@
 """Start the commands, and end on one message and the right status."""
 
+import errno
 import gc
 import logging
 import os
@@ -11,7 +12,9 @@ import typer
 
 from gcnii_dgl.cli import text
 from gcnii_dgl.cli.commands import app
+from gcnii_dgl.data.files import cannot_write
 from gcnii_dgl.errors import InputError, PeerLostError
+from gcnii_dgl.memory import explaining_shortage
 
 _TERMINATED = 143
 
@@ -22,10 +25,18 @@ def run_command(arguments: list[str]) -> None:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        app(arguments, prog_name="gcnii")
+        with explaining_shortage():
+            app(arguments, prog_name="gcnii")
     except (InputError, PeerLostError) as error:
         typer.echo(text.printable(f"Error: {error}"), err=True)  # It may be this process's alone.
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        typer.echo(
+            text.printable(f"Error: {cannot_write(error.filename or 'a file', error)}"), err=True
+        )
+        sys.exit(2)
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)

@@ -9,16 +9,18 @@ import numpy as np
 import scipy.sparse as sp
 
 from gcnii_dgl.data.assemble import Parts
-from gcnii_dgl.data.files import reading
-from gcnii_dgl.data.objects import from_scipy, numeric_labels
+from gcnii_dgl.data.classes import numeric_labels
+from gcnii_dgl.data.files import check_archive_fits, reading
+from gcnii_dgl.data.objects import from_scipy
 from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.data.origin import SPLITS
+from gcnii_dgl.data.splits import SPLITS
 from gcnii_dgl.errors import InputError
 
 
 def read_npz(path: Path) -> Parts:
     """The layout of Platonov et al. (2023) or of Shchur et al. (2018). Nothing is unpickled."""
     with reading(path, KeyError, TypeError), np.load(path, allow_pickle=False) as arrays:
+        check_archive_fits(path)
         if "edges" in arrays and "node_features" in arrays:
             edges, feat = arrays["edges"], arrays["node_features"]
             if edges.ndim != 2 or edges.shape[1] != 2:

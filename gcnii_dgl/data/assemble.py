@@ -7,11 +7,12 @@ import dgl
 import numpy as np
 import torch
 
-from gcnii_dgl.data.classes import renumbered, used_classes
-from gcnii_dgl.data.features import features_for, learns_embeddings
+from gcnii_dgl.data.classes import Labels, renumbered, used_classes
+from gcnii_dgl.data.features import learns_embeddings, source_of
 from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.data.origin import Origin, Schema
-from gcnii_dgl.data.splits import Masks, choose_split
+from gcnii_dgl.data.origin import Origin, stamp
+from gcnii_dgl.data.schema import Schema
+from gcnii_dgl.data.splits import Masks, choose_split, count_splits
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.launch import compiled
 from gcnii_dgl.propagation.edges import checked_weights, is_symmetric
@@ -31,6 +32,9 @@ class Parts:
     masks: Masks = field(default_factory=dict)
     origin: Origin = field(default_factory=Origin)
     directed: bool = False  # Unless the options say otherwise.
+    ids: np.ndarray | None = None  # Text or numbers. Without them, the nodes' own numbers serve.
+    is_drawn: bool = False  # The masks are from an earlier `load_graph`, not the data's own.
+    numbering: int = 0  # The key of class names that were lost.
 
 
 def assemble(parts: Parts, options: DataOptions, schema: Schema) -> dgl.DGLGraph:
@@ -45,15 +49,16 @@ def assemble(parts: Parts, options: DataOptions, schema: Schema) -> dgl.DGLGraph
     own, given = (
         (None, None) if learns_embeddings(schema.encoding) else (parts.feat, options.features)
     )
-    source = features_for(own, given, parts.count, parts.origin.ids, parts.where)
+    ids = np.arange(parts.count) if parts.ids is None else parts.ids
+    source = source_of(own, given, ids, parts.where)
     encoding = schema.encoding or source.fit()
-    if schema.weighted is not None and not schema.encoding and encoding["kind"] != "matrix":
+    if schema.is_trained and not schema.encoding and encoding["kind"] != "matrix":
         raise InputError(
             "The model does not know how its features were made: it was trained on a graph that "
             "load_graph did not return, or that was cut or given other features since. Prepare "
             "new features in the same way, and pass them with --features."
         )
-    graph.ndata["feat"] = feat = source.encode(encoding)
+    graph.ndata["feat"] = source.encode(encoding)
 
     label = np.full(parts.count, -1) if parts.label is None else parts.label
     for name, values in {"label": label, **parts.masks}.items():
@@ -66,6 +71,9 @@ def assemble(parts: Parts, options: DataOptions, schema: Schema) -> dgl.DGLGraph
         # Classes of test nodes alone come last, so that they do not shape the model.
         trained = [classes[index] for index in used_classes(label[masks["train"] | masks["val"]])]
         label, classes = renumbered(label, classes, schema.classes or trained)
+    is_drawn = parts.is_drawn or not count_splits(parts.masks) or bool(options.labels_per_class)
+    if is_drawn and not options.labels_per_class:
+        masks = schema.seen.resplit(masks, ids, Labels(label, classes), is_drawn)
     graph.ndata["label"] = torch.from_numpy(label).to(
         torch.int64 if label.ndim == 1 else torch.float32
     )
@@ -76,19 +84,18 @@ def assemble(parts: Parts, options: DataOptions, schema: Schema) -> dgl.DGLGraph
         for name in ("decimal", "split", "seed")
         if (value := getattr(options, name)) is not None
     }
-    graph.gcnii_origin = replace(
+    origin = replace(
         parts.origin,
         where=parts.where,
         classes=classes,
         encoding=encoding,
         source=source,
-        feat=feat,
-        label=graph.ndata["label"],
-        edges=(graph.num_edges(), graph.edata.get("weight")),
+        given_features=given is not None or parts.origin.given_features,
         reading=repeated | parts.origin.reading | {"directed": directed},
-        own_split=bool(parts.masks) and not options.labels_per_class,
+        labels_per_class=options.labels_per_class,
         notes=parts.origin.notes | source.describe(encoding),
     )
+    stamp(graph, origin, ids, is_drawn, parts.numbering)
     return graph
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from gcnii_dgl.data.features import WIDE, Identity, Source, as_tensor, indicators
 from gcnii_dgl.data.numbers import numbers_in
 from gcnii_dgl.data.origin import Encoding
-from gcnii_dgl.data.table import Table, key_of
+from gcnii_dgl.data.table import Table, blanked, key_of
 from gcnii_dgl.errors import InputError
 
 _MAX_CATEGORIES = 1000
@@ -44,6 +44,11 @@ class Columns(Source):
 
     def __post_init__(self) -> None:
         self.where = self.table.where
+
+    @property
+    def nbytes(self) -> int:
+        cells = sum(column.get_total_buffer_size() for column in self.table.columns)
+        return cells + self._identity().nbytes
 
     def fit(self) -> Encoding:
         columns = []
@@ -115,7 +120,7 @@ class Columns(Source):
         if is_wide:
             return as_tensor(sp.hstack(blocks, format="csc"))
         dense = [block.toarray() if sp.issparse(block) else block for block in blocks]
-        return as_tensor(np.hstack(dense, dtype=np.float32))
+        return as_tensor(np.concatenate(dense, axis=1, dtype=np.float32))
 
     def _block(self, position: int, rule: dict[str, Any]) -> Any:
         if rule["type"] == "vector":
@@ -167,7 +172,7 @@ class Columns(Source):
         try:
             if not pa.types.is_nested(column.type):
                 text = pc.utf8_trim(pc.replace_substring(column, ",", " "), "[] ")
-                column = pc.utf8_split_whitespace(pc.if_else(pc.equal(text, ""), None, text))
+                column = pc.utf8_split_whitespace(blanked(text, pc.equal(text, "")))
             lengths = pc.list_value_length(column).fill_null(0).to_numpy()
             entries = pc.list_flatten(column).cast(pa.float32(), safe=False).to_numpy()
         except pa.ArrowException as error:

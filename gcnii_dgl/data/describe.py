@@ -6,11 +6,11 @@ import dgl
 import numpy as np
 import torch
 
-from gcnii_dgl.data.objects import numeric_labels
-from gcnii_dgl.data.origin import SPLITS, origin_of
-from gcnii_dgl.data.splits import is_labelled
+from gcnii_dgl.data.graph_labels import labels_of
+from gcnii_dgl.data.origin import has_drawn_split, origin_of
+from gcnii_dgl.data.splits import SPLITS, is_labelled, masks_in
 from gcnii_dgl.errors import InputError
-from gcnii_dgl.propagation.edges import checked_edges
+from gcnii_dgl.propagation.edges import checked_edges, is_merged
 
 
 def describe(graph: dgl.DGLGraph) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def describe(graph: dgl.DGLGraph) -> dict[str, Any]:
     linked = np.zeros(graph.num_nodes(), bool)
     linked[sources] = linked[targets] = True
 
-    label = numeric_labels(graph.ndata["label"].numpy(force=True), origin.where)
+    label, classes, _ = labels_of(graph)
     known = is_labelled(label)
     judged = known[sources] & known[targets]
     if label.ndim == 1:
@@ -37,9 +37,11 @@ def describe(graph: dgl.DGLGraph) -> dict[str, Any]:
         present, counts = np.arange(label.shape[1]), label[known].sum(0)
         bits = np.packbits(label > 0, axis=1)
         alike = (bits[sources[judged]] & bits[targets[judged]]).any(1)
-    names = [origin.classes[index] if origin.classes else str(index) for index in present]
+    names = [classes[index] if classes else str(index) for index in present]
 
-    directed = origin.reading.get("directed", True)
+    directed = origin.reading.get("directed") is not False or not is_merged(
+        graph, graph.edata.get("weight")
+    )
     masks = {name: graph.ndata.get(f"{name}_mask") for name in SPLITS}
     return {
         "nodes": graph.num_nodes(),
@@ -55,6 +57,6 @@ def describe(graph: dgl.DGLGraph) -> dict[str, Any]:
         "classes": dict(zip(names, counts.tolist(), strict=True)),
         "homophily": float(alike.mean()) if len(alike) else None,
         "split": {name: int(mask.sum()) for name, mask in masks.items() if mask is not None},
-        "split from": "the data" if origin.own_split else "the seed",
+        "split from": "the seed" if has_drawn_split(graph, masks_in(graph)) else "the data",
         **origin.notes,
     }

@@ -4,7 +4,8 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from gcnii_dgl.data.assemble import Parts
-from gcnii_dgl.data.origin import SPLITS, Origin
+from gcnii_dgl.data.origin import Origin
+from gcnii_dgl.data.splits import SPLITS
 
 _NEIGHBOURS = 10
 _LABELS_PER_CLASS = 5

@@ -14,12 +14,13 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from gcnii_dgl.data.files import is_path, reading
+from gcnii_dgl.data.files import check_archive_fits, is_path, reading
 from gcnii_dgl.data.origin import Encoding
 from gcnii_dgl.errors import InputError
 
 WIDE, _MAX_DENSITY = 256, 0.1
 _CHECKED_ELEMENTS = 1 << 22
+_OBJECT_BYTES, _ENTRY_BYTES = 64, 20
 _KINDS = {
     "matrix": "a feature matrix",
     "tokens": "JSON of feature ids",
@@ -33,6 +34,11 @@ class Source:
 
     kind: str
     where: str
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly the memory that the raw values take."""
+        raise NotImplementedError
 
     def fit(self) -> Encoding:
         raise NotImplementedError
@@ -60,6 +66,10 @@ class Matrix(Source):
     replaces_own: bool  # The data has features too, which a prediction must not take instead.
     kind = "matrix"
 
+    @property
+    def nbytes(self) -> int:
+        return size_of(self.values)
+
     def fit(self) -> Encoding:
         return {"kind": self.kind, "width": self.values.shape[1], "given": self.replaces_own}
 
@@ -70,10 +80,7 @@ class Matrix(Source):
                 f"{encoding['width']}. Give it the same features, in the same order."
             )
         if encoding["given"] and not self.is_given:
-            raise InputError(
-                "The model was trained with --features in place of the data's own. Pass those "
-                f"for {self.where} too."
-            )
+            raise needs_given_features(self.where)
         feat = as_tensor(self.values)
         check_finite(feat, self.where)
         return feat
@@ -86,6 +93,10 @@ class Tokens(Source):
     lists: list[list]
     where: str
     kind = "tokens"
+
+    @property
+    def nbytes(self) -> int:
+        return _OBJECT_BYTES * (len(self.lists) + sum(map(len, self.lists)))
 
     def fit(self) -> Encoding:
         distinct = set(chain.from_iterable(self.lists))
@@ -115,6 +126,10 @@ class Identity(Source):
     where: str
     kind = "embedding"
 
+    @property
+    def nbytes(self) -> int:
+        return _OBJECT_BYTES * len(self.ids)
+
     def fit(self) -> Encoding:
         return {"kind": self.kind, "ids": self.ids.astype(str).tolist()}
 
@@ -133,6 +148,21 @@ class Identity(Source):
         return {"features from": "learned node embeddings"}
 
 
+def needs_given_features(where: str) -> InputError:
+    return InputError(
+        f"The model was trained with --features in place of the data's own. Pass those for {where} "
+        "too."
+    )
+
+
+def size_of(matrix: Any) -> int:
+    """Roughly the bytes of a dense or sparse matrix or tensor."""
+    if sp.issparse(matrix):
+        return _ENTRY_BYTES * matrix.nnz
+    is_sparse = isinstance(matrix, Tensor) and matrix.layout is not torch.strided
+    return _ENTRY_BYTES * matrix._nnz() if is_sparse else matrix.nbytes
+
+
 def learns_embeddings(encoding: Encoding | None) -> bool:
     """Such a model reads the nodes' ids, whatever features they have."""
     return encoding is not None and encoding["kind"] == Identity.kind
@@ -145,12 +175,11 @@ def indicators(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) ->
     return sp.csr_matrix((ones, (rows[known], columns[known])), shape).astype(np.float32)
 
 
-def features_for(own: Any, given: Any, count: int, ids: np.ndarray | None, where: str) -> Source:
+def source_of(own: Any, given: Any, ids: np.ndarray, where: str) -> Source:
     """The `given` features, or else the data's `own`, or else none."""
-    names = np.arange(count) if ids is None else ids
     values = own if given is None else given
     if values is None:
-        return Identity(names, where)
+        return Identity(ids, where)
     if isinstance(values, Source):
         return values
     if given is not None:
@@ -158,22 +187,21 @@ def features_for(own: Any, given: Any, count: int, ids: np.ndarray | None, where
     if is_path(values):
         values = _read(Path(values))
     if isinstance(values, Mapping):
-        return Tokens(_lists_by_node(values, names, where), where)
+        return Tokens(_lists_by_node(values, ids, where), where)
     if not (isinstance(values, Tensor | np.ndarray) or sp.issparse(values)):
         values = np.asarray(values)
     if values.ndim == 1:
         values = values[:, None]
-    if values.ndim != 2 or values.shape[0] != count or not values.shape[1]:
+    if values.ndim != 2 or values.shape[0] != len(ids) or not values.shape[1]:
         raise InputError(
-            f"{where} has features of shape {tuple(values.shape)}, but the graph has {count} "
+            f"{where} has features of shape {tuple(values.shape)}, but the graph has {len(ids)} "
             "nodes. Give a row for each node, in the order of the node table."
         )
     if not isinstance(values, Tensor) and values.dtype.kind not in "biuf":
         raise InputError(f"{where} holds {values.dtype}. Features must be numbers.")
     is_given = given is not None
-    return Matrix(
-        values, where, is_given, is_given and own is not None and not isinstance(own, Source)
-    )
+    has_own = own is not None and getattr(own, "kind", Matrix.kind) == Matrix.kind
+    return Matrix(values, where, is_given, is_given and has_own)
 
 
 def _read(path: Path) -> Any:
@@ -181,6 +209,7 @@ def _read(path: Path) -> Any:
         if path.suffix.lower() == ".npy":
             return np.lib.format.open_memmap(path, "r")
         if path.suffix.lower() == ".npz":
+            check_archive_fits(path)
             matrix = sp.load_npz(path).tocsr()
             matrix.check_format()
             return matrix

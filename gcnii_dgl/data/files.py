@@ -6,13 +6,16 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.memory import check_fits
 
 RUN_FILE, PARTITION_FILE = "run.json", "partition.json"
+_LOCK_FILE = ".lock"
 
 
 def is_path(value: Any) -> bool:
@@ -37,6 +40,12 @@ def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
     except damage as error:
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
         raise InputError(f"Cannot read {path}: {reason}") from error
+
+
+def check_archive_fits(path: Path) -> None:
+    """Refuse a .npz file that would fill the memory when it is unpacked."""
+    with zipfile.ZipFile(path) as archive:
+        check_fits(sum(member.file_size for member in archive.infolist()), str(path))
 
 
 def writable_folder(out: Any) -> Path:
@@ -70,4 +79,39 @@ def replacing(path: Path, *, named_by_user: bool = False) -> Iterator[Path]:
                 os.fsync(file.fileno())
             partial.replace(path)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise cannot_write(path, error) from error
+
+
+def cannot_write(path: Any, error: BaseException) -> InputError:
+    reason = getattr(error, "strerror", None) or str(error)
+    is_full = any(words in reason.lower() for words in ("no space", "is full", "quota"))
+    remedy = " Free some space, or choose another folder. What was saved before is whole."
+    return InputError(f"Cannot write {path}: {reason}.{remedy * is_full}")
+
+
+@contextmanager
+def claimed(out: Any) -> Iterator[Path]:
+    """A folder for this job alone. If it had to be made and is left empty, it is removed again."""
+    import filelock
+
+    folder = writable_folder(out)
+    absent = list(takewhile(lambda path: not path.exists(), (folder, *folder.absolute().parents)))
+    lock = filelock.FileLock(folder / _LOCK_FILE, timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"Another job is writing to {folder}. Choose another folder, or wait until it ends."
+        ) from None
+    except OSError as error:
+        raise cannot_write(folder, error) from error
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):  # filelock tries again if it locks a file that was just unlinked.
+            (folder / _LOCK_FILE).unlink()
+        lock.release()
+        with suppress(OSError):
+            for path in absent:
+                path.rmdir()

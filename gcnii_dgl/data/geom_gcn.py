@@ -7,8 +7,9 @@ import numpy as np
 from gcnii_dgl.data.archives import read_npz
 from gcnii_dgl.data.assemble import Parts
 from gcnii_dgl.data.download import fetch
-from gcnii_dgl.data.origin import SPLITS, Origin
+from gcnii_dgl.data.origin import Origin
 from gcnii_dgl.data.planetoid import row_normalised
+from gcnii_dgl.data.splits import SPLITS
 
 NAMES = ("chameleon", "cornell", "texas", "wisconsin")
 URL = "https://raw.githubusercontent.com/chennnM/GCNII/ca91f5686c4cd09cc1c6f98431a5d5b7e36acc92/"

@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 
 from gcnii_dgl.data.classes import class_key
 from gcnii_dgl.data.numbers import MISSING
-from gcnii_dgl.data.origin import MASK_NAMES, SPLITS
-from gcnii_dgl.data.splits import Masks
+from gcnii_dgl.data.splits import MASK_NAMES, SPLITS, Masks
 from gcnii_dgl.data.table import Table, is_number
 from gcnii_dgl.errors import InputError
 

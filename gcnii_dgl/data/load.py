@@ -12,7 +12,7 @@ from gcnii_dgl.data import archives, geom_gcn, objects, planetoid
 from gcnii_dgl.data.assemble import Parts, assemble
 from gcnii_dgl.data.files import PARTITION_FILE, is_path
 from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.data.origin import schema_of
+from gcnii_dgl.data.schema import Schema, schema_of
 from gcnii_dgl.data.splits import count_splits
 from gcnii_dgl.declare import checked, suggestion
 from gcnii_dgl.errors import InputError
@@ -60,7 +60,7 @@ def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGL
         remembered = {k: v for k, v in remembered.items() if k not in _TABLE_OPTIONS}
     explicit = {name: value for name, value in options.items() if value is not None}
     chosen, optional = checked(DataOptions, remembered | explicit), remembered.keys() - explicit
-    found = _read(data, chosen, optional)
+    found = _read(data, chosen, optional, schema)
     if isinstance(found, DataOptions):
         from gcnii_dgl.data.tables import read_tables
 
@@ -90,7 +90,9 @@ def _not_for(data: Any) -> tuple[str, ...]:
     )
 
 
-def _read(data: Any, options: DataOptions, optional: set[str]) -> Parts | DataOptions:
+def _read(
+    data: Any, options: DataOptions, optional: set[str], schema: Schema
+) -> Parts | DataOptions:
     """The graph's parts, or the options with which to read it as two tables."""
     if options.edges is not None:
         return options
@@ -99,7 +101,7 @@ def _read(data: Any, options: DataOptions, optional: set[str]) -> Parts | DataOp
             raise InputError("--features needs a graph. Give DATA or --edges too.")
         return _named((data or "digits").lower(), options.split)
     if is_path(data):
-        return _from_path(Path(data), options, optional)
+        return _from_path(Path(data), options, optional, schema)
     if sp.issparse(data):
         parts = objects.from_scipy(data)
         return parts if options.nodes is None else objects.with_edge_table(parts, options)
@@ -110,7 +112,7 @@ def _read(data: Any, options: DataOptions, optional: set[str]) -> Parts | DataOp
     ):
         return objects.networkx_options(data, options)
     if isinstance(data, dgl.DGLGraph | dgl.data.DGLDataset | list | tuple):
-        return objects.from_dgl(data, options, optional)
+        return objects.from_dgl(data, options, optional, schema)
     raise InputError(
         f"Cannot read a graph from a {type(data).__name__}. For tables, use edges= and nodes=."
     )
@@ -127,7 +129,9 @@ def _named(name: str, split: int | None) -> Parts:
     return parts if split is None else geom_gcn.with_splits(parts, name)
 
 
-def _from_path(path: Path, options: DataOptions, optional: set[str]) -> Parts | DataOptions:
+def _from_path(
+    path: Path, options: DataOptions, optional: set[str], schema: Schema
+) -> Parts | DataOptions:
     if not path.exists():
         raise InputError(f"{path} is neither a file nor a data set. {suggestion(str(path), NAMES)}")
     if (path / PARTITION_FILE).is_file():
@@ -137,5 +141,5 @@ def _from_path(path: Path, options: DataOptions, optional: set[str]) -> Parts | 
     if path.suffix.lower() == ".npz":
         return archives.read_npz(path)
     if _is_dgl_file(path):
-        return objects.from_dgl(archives.read_bin(path), options, optional, str(path))
+        return objects.from_dgl(archives.read_bin(path), options, optional, schema, str(path))
     raise InputError(f"{path} is not a .npz or .bin graph. Give tables with --edges and --nodes.")

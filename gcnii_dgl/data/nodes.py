@@ -89,7 +89,6 @@ def read_nodes(
         reading |= {"id": used["id"] or None, "label": used.get("label")}
     reading["multilabel"] = label is not None and label.ndim == 2
     origin = Origin(
-        ids=names,
         classes=classes,
         reading=reading,
         notes={"node columns": used},
@@ -101,7 +100,9 @@ def read_nodes(
         unused = (nodes.names[position] for position in feat.candidates)
         origin.notes["ignored node columns"] = dict.fromkeys(unused, "--features is given")
     no_edges = np.empty(0, int)
-    return Parts(nodes.where, len(ids), no_edges, no_edges, None, feat, label, masks, origin), ids
+    parts = Parts(nodes.where, len(ids), no_edges, no_edges, None, feat, label, masks, origin)
+    parts.ids = names
+    return parts, ids
 
 
 def _label_column(nodes: Table, options: DataOptions, optional: bool) -> int | None:

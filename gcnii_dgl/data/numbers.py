@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcnii_dgl.data.table import Table
+from gcnii_dgl.data.table import Table, blanked
 from gcnii_dgl.errors import InputError
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", ".")
@@ -69,7 +69,7 @@ def _parse(
     if not required and not _occurs(typed.unique(), r"\d"):
         return None
     missing = is_missing(typed)
-    text = pc.replace_substring(pc.if_else(missing, None, typed), "\N{MINUS SIGN}", "-")
+    text = pc.replace_substring(blanked(typed, missing), "\N{MINUS SIGN}", "-")
     decimal = decimal or _evident_mark(text)
     if decimal:
         grouped = pc.match_substring_regex(text, _THOUSANDS[decimal])

@@ -5,34 +5,25 @@ from itertools import chain
 from typing import Any
 
 import dgl
-import numpy as np
 import scipy.sparse as sp
 
 from gcnii_dgl.data.assemble import Parts
+from gcnii_dgl.data.classes import numeric_labels
+from gcnii_dgl.data.features import learns_embeddings
+from gcnii_dgl.data.graph_inputs import Loaded, check_nodes_keep_their_numbers, were_replaced
+from gcnii_dgl.data.graph_labels import labels_for, labels_of
 from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.data.origin import MASK_NAMES, Origin, masks_in, origin_of
+from gcnii_dgl.data.origin import Origin, has_drawn_split, ids_of, origin_of, origins_of
+from gcnii_dgl.data.schema import Schema
+from gcnii_dgl.data.splits import MASK_NAMES, masks_in
+from gcnii_dgl.data.stamps import ID_FIELD, STAMP_FIELD
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation.edges import checked_edges
 
 
-def numeric_labels(label: np.ndarray, where: str) -> np.ndarray:
-    """Classes as integers, or rows of 0 and 1. Unknown labels, negative or NaN, become -1."""
-    if label.ndim == 2 and label.shape[1] == 1:
-        label = label[:, 0]
-    if label.dtype.kind == "f":
-        label = np.nan_to_num(label, nan=-1, posinf=0.5)
-    is_whole = label.dtype.kind in "biu" or (label.dtype.kind == "f" and not (label % 1).any())
-    if not is_whole or label.ndim not in (1, 2) or (label.ndim == 2 and (label > 1).any()):
-        raise InputError(
-            f"{where}: labels must be a class number for each node, from 0, or a row of 0 and 1. "
-            "For text labels, use a node table."
-        )
-    return np.maximum(label.astype(np.int64 if label.ndim == 1 else np.int8), -1)
-
-
 def from_dgl(
-    data: Any, options: DataOptions, optional: set[str], where: str = "The graph"
+    data: Any, options: DataOptions, optional: set[str], schema: Schema, where: str = "The graph"
 ) -> Parts:
     """A graph, or a data set or a list that holds one. `optional` fields may be absent."""
     if not isinstance(data, dgl.DGLGraph):
@@ -53,16 +44,30 @@ def from_dgl(
             keys[role] = key
     if "weight" in keys:
         parts.weights = data.edata[keys["weight"]].float().numpy(force=True)
-    if "label" in keys:
+    known, classes = origin_of(data), None
+    if keys.get("label") == "label":
+        parts.label, classes, parts.numbering = labels_of(data)
+        if parts.numbering and not classes and schema.classes:
+            parts.label, classes, _ = labels_for(schema, data)
+    elif "label" in keys:
         parts.label = numeric_labels(data.ndata[keys["label"]].numpy(force=True), where)
-    known, parts.masks = origin_of(data), masks_in(data)
-    parts.feat = known.source or parts.feat
-    classes = known.classes if keys.get("label") == "label" else None
+    if learns_embeddings(schema.encoding) and dgl.NID in data.ndata:
+        check_nodes_keep_their_numbers(schema, data)
+    parts.ids, parts.masks = ids_of(data), masks_in(data)
+    parts.is_drawn = has_drawn_split(data, parts.masks)
+    if origins_of(data) and parts.feat is not None and not were_replaced(data):
+        parts.feat = Loaded(data)
     reading = known.reading | {role: key for role, key in keys.items() if key != role}
-    used = {"feat", *keys.values(), *chain.from_iterable(MASK_NAMES.values())}
+    used = {"feat", ID_FIELD, STAMP_FIELD, *keys.values(), *chain(*MASK_NAMES.values())}
     notes = {"ignored fields": [key for key in [*data.ndata, *data.edata] if key not in used]}
-    named = Origin(known.name, known.ids, classes, fully_supervised=known.fully_supervised)
-    parts.origin = replace(named, reading=reading, notes=notes)
+    parts.origin = Origin(
+        known.name,
+        classes=classes,
+        given_features=known.given_features,
+        reading=reading,
+        fully_supervised=known.fully_supervised,
+        notes=notes,
+    )
     return parts
 
 

@@ -1,15 +1,31 @@
 """Training, validation and test nodes: the data's own, or made from a seed."""
 
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.data.origin import SPLITS
 from gcnii_dgl.errors import InputError
 
+SPLITS = ("train", "val", "test")
+MASK_NAMES = {
+    "train": ("train_mask",),
+    "val": ("val_mask", "valid_mask", "validation_mask"),
+    "test": ("test_mask",),
+}
 Masks = dict[str, np.ndarray]
 _VALIDATION_PER_CLASS = 30
+
+
+def masks_in(graph: Any) -> Masks:
+    """The masks in a graph's `ndata`, under any of their usual names."""
+    return {
+        split: graph.ndata[key].bool().numpy(force=True)
+        for split, keys in MASK_NAMES.items()
+        for key in reversed(keys)
+        if key in graph.ndata
+    }
 
 
 def is_labelled(label: np.ndarray) -> np.ndarray:

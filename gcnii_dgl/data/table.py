@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -18,10 +19,12 @@ import pyarrow.csv
 from gcnii_dgl.data.files import is_path, reading
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.memory import available_bytes, check_fits, size_text
 
 # On a tie the earlier wins: cells often hold commas, and seldom tabs.
 _DELIMITERS = ("\t", ";", ",", "|", " ")
-_SAMPLED_LINES = 60
+_SAMPLED_LINES, _LONGEST_CELL = 60, 1 << 24
+_ALWAYS_UNPACKED, _MOST_COMPRESSION = 256 << 20, 100
 _Skip = Callable[[list[str], int, str], bool]
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 
@@ -33,6 +36,11 @@ def key_of(name: Any) -> str:
 
 def is_number(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text))
+
+
+def blanked(column: pa.ChunkedArray, where: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The column with nulls where the mask is true. Before Arrow 24, a scalar null garbles text."""
+    return pc.if_else(where, pa.nulls(len(column), column.type), column)
 
 
 @dataclass
@@ -106,7 +114,7 @@ class Table:
     def _whole_if_possible(self, position: int) -> pa.ChunkedArray:
         """pandas turns whole numbers into floats when one is missing."""
         column = self.columns[position]
-        column = pc.if_else(pc.is_nan(column), None, column)
+        column = blanked(column, pc.is_nan(column))
         if not pc.all(pc.and_(pc.is_finite(column), pc.equal(pc.floor(column), column))).as_py():
             return column
         if pc.max(pc.abs(column)).as_py() >= 2 ** (24 if column.type == pa.float32() else 53):
@@ -120,7 +128,7 @@ class Table:
         """Where a row is, for a message: its line in a text file."""
         if self.path is None:
             return f"{self.where}, row {row}"
-        with _open(self.path) as file:
+        with _open(self.path) as file, _allowing_long_cells():
             lines = islice(file, self.skipped_lines, None)
             records = csv.reader(lines, delimiter=self.delimiter or ",")
             filled = (records.line_num for cells in records if "".join(cells).strip())
@@ -137,10 +145,14 @@ def read_table(source: Any, role: str, has_header: Callable[[Table], bool]) -> T
         if path.suffix.lower() in (".parquet", ".pq"):
             from pyarrow import parquet
 
+            if path.is_file():
+                about = parquet.read_metadata(path)
+                check_fits(4 * about.num_rows * about.num_columns, str(path))
             table = parquet.read_table(path)
             return Table(str(path), table.column_names, table.columns)
         if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
             raise InputError(f"{path} is a spreadsheet. Save the sheet as CSV.")
+        _check_unpacked_size(path)
         table = _read_text(path, _is_title)
         if not (is_headed := has_header(table)) and table.skipped_lines:
             table = _read_text(path, _is_comment)  # What looked like a title may be a row.
@@ -162,11 +174,38 @@ def _from_frame(frame: Any, where: str) -> Table:
     columns = []
     for _, values in frame.items():
         try:
-            column = pa.array(values, from_pandas=True)
+            column = pa.array(values.copy(), from_pandas=True)  # Arrow would share its memory.
         except (pa.ArrowException, OverflowError):  # Mixed types, or integers past 64 bits.
             column = pa.array(values.map(str, na_action="ignore"), pa.string(), from_pandas=True)
         columns.append(pa.chunked_array([column]) if isinstance(column, pa.Array) else column)
     return Table(where, [str(name) for name in frame.columns], columns)
+
+
+@contextmanager
+def _allowing_long_cells() -> Iterator[None]:
+    """The csv module has one limit for the whole program."""
+    before = csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
+
+
+def _check_unpacked_size(path: Path) -> None:
+    """Unpack a compressed file into nothing first, so that a huge one costs no memory."""
+    with pa.input_stream(path) as stream:
+        if not isinstance(stream, pa.CompressedInputStream):
+            return
+        limit = min(
+            max(_ALWAYS_UNPACKED, _MOST_COMPRESSION * path.stat().st_size), available_bytes()
+        )
+        room, size = bytearray(1 << 20), 0
+        while count := stream.readinto(room):
+            if (size := size + count) > limit:
+                raise InputError(
+                    f"{path} unpacks to over {size_text(limit)}: more than is free, or than "
+                    f"{_MOST_COMPRESSION} times its size. If that is right, unpack it first."
+                )
 
 
 def _open(path: Path) -> TextIO:
@@ -242,11 +281,11 @@ def _records(lines: Sequence[str], delimiter: str) -> list[tuple[int, list[str]]
     """Each record's cells, after the number of lines before it."""
     if delimiter == " ":
         return [(number, line.split()) for number, line in enumerate(lines)]
-    csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
     reader, records, before = csv.reader(lines, delimiter=delimiter), [], 0
-    for cells in reader:
-        records.append((before, [cell.strip() for cell in cells]))
-        before = reader.line_num
+    with _allowing_long_cells():
+        for cells in reader:
+            records.append((before, [cell.strip() for cell in cells]))
+            before = reader.line_num
     return records
 
 

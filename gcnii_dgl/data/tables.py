@@ -11,7 +11,7 @@ from gcnii_dgl.data.lookup import numbers_of
 from gcnii_dgl.data.nodes import id_column_of, nodes_have_header, read_nodes
 from gcnii_dgl.data.numbers import Numbers, numbers_in
 from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.data.origin import Origin, Schema
+from gcnii_dgl.data.schema import Schema
 from gcnii_dgl.data.table import Table, is_number, key_of, read_table
 from gcnii_dgl.errors import InputError
 
@@ -33,7 +33,7 @@ def read_tables(options: DataOptions, optional: set[str], schema: Schema) -> Par
 
     if nodes is None:
         parts, ids = Parts(edges.where, 0, np.empty(0), np.empty(0)), _sorted_ids(ends)
-        parts.count, parts.origin = len(ids), Origin(ids=ids.to_numpy(zero_copy_only=False))
+        parts.count, parts.ids = len(ids), ids.to_numpy(zero_copy_only=False)
     else:
         parts, ids = read_nodes(nodes, options, optional, schema.classes)
     numbers = numbers_of(ends, ids)

@@ -15,6 +15,7 @@ from gcnii_dgl.nn.base import check_source_rows
 from gcnii_dgl.nn.gcnii_fused import LayerSpec
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.linear import DropoutLinear
+from gcnii_dgl.nn.plain import are_plain, is_plain, overrides
 from gcnii_dgl.propagation import Propagation, propagation_of, propagations_of
 
 _RELUS = (torch.relu, nn.functional.relu)
@@ -175,16 +176,6 @@ def _target_rows(feat_0: Tensor, feat: Tensor, num_targets: int) -> Tensor:
     )
 
 
-def _is_watched(layer: nn.Module) -> bool:
-    """Whether calling the layer would do more than run its class's `forward`."""
-    hooks = (
-        getattr(owner, prefix + name)
-        for owner, prefix in ((layer, "_"), (nn.modules.module, "_global_"))
-        for name in ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
-    )
-    return "forward" in vars(layer) or any(hooks)
-
-
 class GCNII(LayeredModel):
     """`num_layers` GCNII layers with ReLU and dropout, between two linear layers.
 
@@ -242,7 +233,7 @@ class GCNII(LayeredModel):
 
     def encode(self, feat: Tensor) -> Tensor:
         out = self.input(feat)
-        return out.relu() if _is_watched(self.input) else out.relu_()
+        return out.relu_() if is_plain(self.input) else out.relu()
 
     def step(
         self,
@@ -262,11 +253,12 @@ class GCNII(LayeredModel):
         initial: Tensor,
         weights: Sequence[Tensor | None],
     ) -> Tensor:
-        """Layers that nothing watches run as one fused chain, with the same masks and result."""
+        """Plain layers run as one fused chain, with the same masks and result."""
         layers: list[Any] = list(self.layers)[first : first + len(graphs)]
-        if all(
-            type(layer) is GCNIIConv and layer._ends_in_relu and not _is_watched(layer)
-            for layer in layers
+        if (
+            not overrides(self, "step")
+            and all(type(layer) is GCNIIConv and layer._ends_in_relu for layer in layers)
+            and are_plain(layers)
         ):
             operators = propagations_of(graphs, weights)
             matrices = [matrix for layer in layers for matrix in layer._matrices()]

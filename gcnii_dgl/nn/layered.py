@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import dgl
@@ -11,6 +12,8 @@ from torch.utils.checkpoint import checkpoint
 
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.nn.base import Graphs, Model, Weights, check_is_tensor
+from gcnii_dgl.nn.plain import is_plain
+from gcnii_dgl.nn.statistics import Snapshot
 from gcnii_dgl.propagation import propagation_of, propagations_of
 
 
@@ -24,15 +27,6 @@ class LayeredModel(Model):
     ) -> None:
         super().__init__(num_layers, hidden_feats, steps_per_layer)
         self.recompute = recompute
-
-    @property
-    def takes_operators(self) -> bool:
-        """In place of graphs. Someone else's code may call on DGL, which does not."""
-        methods = (getattr(type(self), name) for name in ("forward", "embed", "steps", "step"))
-        layers = (type(layer) for layer in self.modules() if layer is not self)
-        return all(
-            code.__module__.startswith(("gcnii_dgl.", "torch.")) for code in (*methods, *layers)
-        )
 
     def encode(self, feat: Tensor) -> Tensor:
         """The initial representation H0."""
@@ -65,15 +59,23 @@ class LayeredModel(Model):
         for index, (graph, weight) in enumerate(zip(graphs, weights, strict=True), first):
             targets = propagation_of(graph, weight, self.self_loops).num_targets
             if targets < len(initial):
-                initial = initial[:targets]  # A block's destination nodes lead its source nodes.
+                initial = _leading(
+                    initial, targets
+                )  # A block's destination nodes lead its sources.
             hidden = self.step(index, graph, hidden, initial, weight)
         return hidden
 
     def embed(self, graph: Graphs, feat: Tensor, edge_weight: Weights = None) -> Tensor:
+        return self.through_steps(graph, feat, edge_weight, self.num_steps)
+
+    def through_steps(
+        self, graph: Graphs, feat: Tensor, edge_weight: Weights, count: int
+    ) -> Tensor:
+        """The representation after the first `count` steps."""
         check_is_tensor(feat)
-        graphs, weights = self._for_each_step(graph, edge_weight)
+        graphs, weights = (each[:count] for each in self._for_each_step(graph, edge_weight))
         is_learned = any(getattr(weight, "requires_grad", False) for weight in weights)
-        if (is_learned or not feat.is_cpu) and self.takes_operators:
+        if (is_learned or not feat.is_cpu) and is_plain(self):
             # Operators with gradients are not cached, and looking one up can make a GPU wait. So
             # each is found here, once for its layers.
             graphs = propagations_of(graphs, weights, self.self_loops)
@@ -87,10 +89,17 @@ class LayeredModel(Model):
         hidden = initial = self.encode(self.scaled(feat))
         first = 0
         if self.recompute and torch.is_grad_enabled():
-            for length in segment_lengths(self.num_steps)[:-1]:
+            for length in segment_lengths(count)[:-1]:
                 layers = slice(first, first + length)
                 inputs = first, graphs[layers], hidden, initial, weights[layers]
-                hidden, first = checkpoint(self.steps, *inputs, use_reentrant=False), layers.stop
+                hidden = checkpoint(
+                    self.steps,
+                    *inputs,
+                    use_reentrant=False,
+                    # The second pass must see the statistics that the first did, and change none.
+                    context_fn=lambda: (nullcontext(), Snapshot(self)),
+                )
+                first = layers.stop
         return self.steps(first, graphs[first:], hidden, initial, weights[first:])
 
     def layer_outputs(
@@ -120,6 +129,12 @@ class LayeredModel(Model):
         if not isinstance(edge_weight, list | tuple) or len(edge_weight) != depth:
             raise InputError("With blocks, edge_weight is a list with a tensor for each block.")
         return list(graph), list(edge_weight)
+
+
+def _leading(rows: Tensor, count: int) -> Tensor:
+    if rows.layout is torch.strided:
+        return rows[:count]
+    return rows.to_sparse_coo().index_select(0, torch.arange(count, device=rows.device))
 
 
 def segment_lengths(depth: int) -> list[int]:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.nn.layered import LayeredModel
+from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.nn.spectral import SpectralCNN
 from gcnii_dgl.propagation import Propagation
 from gcnii_dgl.propagation.adjacency import Adjacency
@@ -29,8 +30,11 @@ def frequency_response(model: nn.Module) -> tuple[np.ndarray, np.ndarray]:
         >>> np.allclose(gains, (1 - eigenvalues) ** 2)
         True
     """
-    if not isinstance(model, LayeredModel | SpectralCNN) or not hasattr(model, "settings"):
-        raise InputError(f"The response of a {type(model).__name__} is unknown: it is not ours.")
+    if not isinstance(model, LayeredModel | SpectralCNN) or not is_plain(model):
+        raise InputError(
+            f"The response of this {type(model).__name__} is unknown: it is not ours, or it has "
+            "hooks or overridden methods."
+        )
     model = copy.deepcopy(model).cpu().double().eval()
     shape, generator = (_SIGNALS, model.settings["in_feats"]), torch.Generator().manual_seed(0)
     signals = torch.randn(shape, generator=generator, dtype=torch.float64)

@@ -31,6 +31,7 @@ class FeatureScaling(nn.Module):
     alike.
     """
 
+    has_fixed_buffers = True
     shift: Tensor
     unit: Tensor
     squashed: Tensor

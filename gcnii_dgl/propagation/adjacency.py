@@ -44,13 +44,17 @@ def placed_like(feat: Tensor, values: Tensor, name: str, copies: dict[tuple, Any
     return copies[key]
 
 
+def _without_autocast(feat: Tensor) -> torch.autocast:
+    return torch.autocast("cuda" if feat.is_cuda else "cpu", enabled=False)
+
+
 class FixedSum(torch.autograd.Function):
     """`adjacency.fixed_sum(feat)`, whose gradient is the sum over the transposed edges."""
 
     @staticmethod
     def forward(ctx: Any, feat: Tensor, adjacency: Any) -> Tensor:
         ctx.adjacency = adjacency
-        with torch.autocast("cuda" if feat.is_cuda else "cpu", enabled=False):
+        with _without_autocast(feat):
             return adjacency.fixed_sum(feat)
 
     @staticmethod
@@ -98,6 +102,7 @@ class Adjacency:
 
     def block(self, targets: Tensor) -> tuple[Tensor, "Adjacency"]:
         """The edges into these nodes, and the nodes that its source numbers stand for."""
+        targets = targets.to(self.starts.device)
         counts = self.starts[targets + 1] - self.starts[targets]
         starts = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
         edges = (self.starts[targets] - starts[:-1]).repeat_interleave(counts)
@@ -128,7 +133,8 @@ class Adjacency:
                 starts, sources = self.starts.to(feat.device), self.sources.to(feat.device)
                 rows = None if weights is None else torch.arange(len(sources)).to(sources)
                 self._placed[key] = Messenger(starts, sources, self.num_sources, rows)
-            sums = self._placed[key].sum(feat, weights)
+            with _without_autocast(feat):  # DGL would cast the messages to half precision.
+                sums = self._placed[key].sum(feat, weights)
         elif weights is not None and weights.requires_grad:
             terms = feat.index_select(0, self.sources.to(feat.device)) * weights
             sums = feat.new_zeros(self.num_targets, feat.shape[1])

@@ -50,13 +50,23 @@ def is_valid_weight(weights: Tensor) -> Tensor:
     return weights.isfinite() & (weights >= 0)
 
 
-def is_symmetric(graph: dgl.DGLGraph, edge_weight: Tensor | None) -> bool:
-    """Whether as much weight goes each way between any two nodes."""
+def _as_matrix(graph: dgl.DGLGraph, edge_weight: Tensor | None) -> sp.csr_matrix:
     ends = tuple(each.numpy(force=True) for each in checked_edges(graph))
     weights = checked_weights(edge_weight, graph.num_edges())
     values = np.ones(len(ends[0]), np.float32) if weights is None else weights.numpy(force=True)
-    matrix = sp.csr_matrix((values, ends), (graph.num_nodes(),) * 2)
+    return sp.csr_matrix((values, ends), (graph.num_nodes(),) * 2)
+
+
+def is_symmetric(graph: dgl.DGLGraph, edge_weight: Tensor | None) -> bool:
+    """Whether as much weight goes each way between any two nodes."""
+    matrix = _as_matrix(graph, edge_weight)
     return not (matrix != matrix.T).nnz
+
+
+def is_merged(graph: dgl.DGLGraph, edge_weight: Tensor | None) -> bool:
+    """Whether the edges are symmetric and none is repeated, as in an undirected loaded graph."""
+    matrix = _as_matrix(graph, edge_weight)
+    return matrix.nnz == graph.num_edges() and not (matrix != matrix.T).nnz
 
 
 def in_sums(targets: Tensor, weights: Tensor | None, num_nodes: int) -> Tensor:

@@ -2,14 +2,13 @@
 
 import functools
 import threading
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
 import dgl
 import dgl.function as fn
 import torch
-from dgl.heterograph import DGLBlock
-from dgl.heterograph_index import HeteroGraphIndex
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -30,40 +29,19 @@ def index_type(*counts: int) -> torch.dtype:
     return torch.int32 if max(counts) < 2**31 else torch.int64
 
 
-class _FixedIndex(HeteroGraphIndex):
-    """A structure that answers from memory what `update_all` asks of DGL's C library each time."""
+@functools.cache
+def _quickener() -> Callable[[Any], None] | None:
+    """`fixed_block.fix` if it gives right sums with this version of DGL."""
+    try:
+        from gcnii_dgl.propagation.fixed_block import fix
 
-    dtype = functools.cached_property(HeteroGraphIndex.dtype.fget)
-    metagraph = functools.cached_property(HeteroGraphIndex.metagraph.fget)
-
-    num_nodes: Any
-    num_edges: Any
-
-    def remember(self) -> None:
-        self.metagraph.find_edge = {0: self.metagraph.find_edge(0)}.get
-        self.num_nodes = {side: self.num_nodes(side) for side in (0, 1)}.get
-        self.num_edges = {0: self.num_edges(0)}.get
-
-    def number_of_etypes(self) -> int:
-        return 1
-
-
-class _FixedBlock(DGLBlock):
-    """A block that is never edited or sliced, and holds a field for one call at a time.
-
-    On a graph of Cora's size, DGL's bookkeeping for those things takes twice as long as its
-    kernel. Here the fields are plain dictionaries.
-    """
-
-    srcdata: dict[str, Tensor] = None  # type: ignore[assignment]
-    dstdata: dict[str, Tensor] = None  # type: ignore[assignment]
-    edata: dict[str, Tensor | None] = None  # type: ignore[assignment]
-
-    def __getitem__(self, edge_type: Any) -> "_FixedBlock":
-        return self
-
-    def _set_n_repr(self, node_type: int, nodes: Any, fields: dict[str, Tensor]) -> None:
-        self.dstdata.update(fields)
+        with torch.device("cpu"), torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+            fix(block := dgl.create_block(([0, 1], [0, 0])))
+            block.srcdata["h"], block.edata["w"] = torch.tensor([[[1.0], [2.0]], [[3.0], [4.0]]])
+            block.update_all(fn.u_mul_e("h", "w", "m"), _SUM)
+            return fix if block.dstdata.pop("h").tolist() == [[11.0]] else None
+    except Exception:  # A changed internal can fail in any way, and a plain block serves then.
+        return None
 
 
 class _SumInto(TorchFunctionMode):
@@ -100,16 +78,21 @@ class Messenger:
             num_src_nodes=num_sources,
             num_dst_nodes=len(starts) - 1,
         )
-        block.__class__ = _FixedBlock
-        block.srcdata, block.dstdata, block.edata = {}, {}, {}
-        block._graph.__class__ = _FixedIndex
-        block._graph.remember()
+        if quicken := _quickener():
+            quicken(block)
         self._block, self._lock = block, threading.Lock()
 
     def sum(self, feat: Tensor, weights: Tensor | None, out: Tensor | None = None) -> Tensor:
         block = self._block
         with self._lock, nullcontext() if out is None else _SumInto(out):
-            block.srcdata["h"], block.edata["w"] = feat, weights
-            block.update_all(_COPY if weights is None else _WEIGH, _SUM)
-            del block.srcdata["h"], block.edata["w"]
+            block.srcdata["h"] = feat
+            if weights is None:
+                block.update_all(_COPY, _SUM)
+            else:
+                block.edata["w"] = weights
+                block.update_all(_WEIGH, _SUM)
+                del block.edata["w"]
+            del block.srcdata["h"]
+            if "h" not in block.dstdata:  # DGL writes nothing where there are no edges.
+                return feat.new_zeros(block.num_dst_nodes(), feat.shape[1])
             return block.dstdata.pop("h")

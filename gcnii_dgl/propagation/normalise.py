@@ -88,7 +88,8 @@ def _normalise(graph: dgl.DGLGraph, edge_weight: Tensor | None, self_loops: bool
     if graph.is_block:
         raise InputError(
             "This block does not carry the whole graph's degrees. Sample it from "
-            "`graph = gcnii_dgl.prepare(graph)`, and call prepare again after editing the graph."
+            "`graph = gcnii_dgl.prepare(graph)`, and call prepare again after editing the graph. "
+            "Pass GraphBolt's and DistDGL's blocks through attach_degrees(blocks, graph)."
         )
     count = graph.num_nodes()
     edges = sources, targets, weights

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gcnii_dgl.kernels import dropout as masks
-from gcnii_dgl.kernels.buffers import Pool, new_matrix, pool_for
+from gcnii_dgl.kernels.buffers import new_matrix, shared_pool
 from gcnii_dgl.kernels.dropout import Scaling
 from gcnii_dgl.kernels.launch import as_array, covers
 from gcnii_dgl.propagation.adjacency import Adjacency, placed_like
@@ -28,7 +28,7 @@ class Propagation:
         self.num_sources, self.num_targets = adjacency.num_sources, adjacency.num_targets
         self._whole = whole
         self._learned = adjacency.weights is not None and adjacency.weights.requires_grad
-        self._pool: Pool | None = None
+        self._pool = shared_pool()  # Keeps spare matrices from one step to the next.
         self._placed: dict[tuple, Any] = {}
 
     @property
@@ -63,6 +63,7 @@ class Propagation:
         """Whether `fused` can serve these tensors."""
         return (
             not self._learned
+            and self.source_scale.is_cpu
             and self.num_targets > 0
             and covers(feat, *others)
             and feat.numel() > 0
@@ -70,7 +71,6 @@ class Propagation:
 
     def fused(self, width: int, dropout: float, scale: float) -> "FusedMap":
         """scale * P @ dropout(x) for the kernels, with a fresh mask."""
-        self._pool = pool_for(self.num_targets, width)
         sources, targets = self._scales
         before, after = Scaling.draw(dropout, sources), Scaling(float(scale), targets)
         return FusedMap(before, self.adjacency, after)

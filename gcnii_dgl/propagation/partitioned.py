@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gcnii_dgl.errors import InputError
-from gcnii_dgl.kernels.buffers import Pool, new_matrix, pool_for
+from gcnii_dgl.kernels.buffers import new_matrix
 from gcnii_dgl.propagation.adjacency import Adjacency, FixedSum
 from gcnii_dgl.propagation.edges import in_sums, inverse_root, with_loops, without_loops
 from gcnii_dgl.propagation.operator import Propagation
@@ -37,7 +37,6 @@ class _Border:
         self.receive_counts, self.send_counts = receive_counts.tolist(), send_counts.tolist()
         sent = _swapped(needed.long(), self.receive_counts, self.send_counts) - bounds[rank]
         self.sent, self.received = {sent.device: sent}, len(needed)
-        self._pools: list[Pool] = []
         self._with_room: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
 
     def with_room(self, rows: int, width: int) -> np.ndarray:
@@ -55,7 +54,6 @@ class _Border:
         sent, width = self.sent[feat.device], feat.shape[1]
         shapes = (len(feat) + self.received, width), (len(sent), width)
         if feat.is_cpu and feat.dtype is torch.float32:
-            self._pools = [pool_for(*shape) for shape in shapes]
             whole = self._with_room.pop(feat.data_ptr(), None)
             rows = torch.from_numpy(new_matrix(*shapes[0]) if whole is None else whole)
             outgoing = torch.from_numpy(new_matrix(*shapes[1]))

@@ -1,5 +1,8 @@
 """`prepare`: put whole-graph degrees where DGL's samplers will copy them into every sample."""
 
+import functools
+import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +27,9 @@ TARGET = PREFIX + "target"
 # Followed by an edge field's name, or by nothing for no weights. TOTALS holds each node's
 # weighted degree and the weight of its self-loops, and WEIGHT the weights that gave them.
 TOTALS, WEIGHT = PREFIX + "totals:", PREFIX + "weight:"
+# For each edge of a sample that is not plainly uniform: a factor for its target's sum that removes
+# the bias, or 0 where there is none.
+GAIN = PREFIX + "gain"
 
 
 def _forget(graph: dgl.DGLGraph) -> None:
@@ -40,43 +46,83 @@ def _forgetting(edit: Callable[..., None]) -> Callable[..., None]:
     return method
 
 
-def _checking_weights(sample: Callable[..., Any]) -> Callable[..., Any]:
+def _state_of(weights: Tensor) -> tuple[Tensor, object]:
+    """The tensor, and something that is equal again only while it stays unedited."""
+    return weights, object() if weights.is_inference() else weights._version
+
+
+def _drop_changed_weights(graph: "PreparedGraph") -> None:
     """A sample shows only its own edges' weights, so a change to the others is caught here."""
+    for key, (tensor, version) in list(graph.weights_seen.items()):
+        if WEIGHT + key not in graph.edata:
+            continue
+        if (weights := graph.edata.get(key)) is tensor and _state_of(tensor)[1] == version:
+            continue
+        if weights is not None and torch.equal(
+            weights.flatten().float(), graph.edata[WEIGHT + key]
+        ):
+            # A new dictionary, because `graph.to(device)` shares this one with the original.
+            graph.weights_seen = graph.weights_seen | {key: _state_of(weights)}
+        else:
+            del graph.edata[WEIGHT + key]
 
-    def method(graph: "PreparedGraph", *args: Any, **kwargs: Any) -> Any:
-        for key, (tensor, version) in graph.weights_seen.items():
-            if WEIGHT + key in graph.edata and (
-                graph.edata.get(key) is not tensor or tensor._version != version
-            ):
-                weights = graph.edata.get(key)
-                if weights is None or not torch.equal(
-                    weights.flatten().float(), graph.edata[WEIGHT + key]
-                ):
-                    del graph.edata[WEIGHT + key]
-        return sample(graph, *args, **kwargs)
 
-    return method
+def _note_bias(sample: dgl.DGLGraph, asked: dict[str, Any]) -> None:
+    """A block does not record how it was drawn, so `GAIN` does."""
+    fanout = asked.get("fanout")
+    if asked.get("prob") is not None or asked.get("edge_dir", "in") != "in":
+        sample.edata[GAIN] = torch.zeros(sample.num_edges(), device=sample.device)
+    elif asked.get("importance_sampling") == 0 and isinstance(fanout, int) and fanout > 0:
+        # LABOR takes each edge with the chance fanout / degree, and so may take none of a node's.
+        degrees = sample.dstdata[NODE][sample.edges()[1].long(), 1].double()
+        sample.edata[GAIN] = 1 / (1 - (1 - fanout / degrees).clamp(min=0) ** degrees)
+
+
+def _sampling(sample: Callable[..., Any]) -> Callable[..., Any]:
+    """One of DGL's sampling functions, with a prepared graph's checks before it and after."""
+    signature = inspect.signature(sample)
+
+    @functools.wraps(sample)
+    def checked(graph: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(graph, PreparedGraph) or NODE not in graph.ndata:
+            return sample(graph, *args, **kwargs)
+        _drop_changed_weights(graph)
+        asked = signature.bind(graph, *args, **kwargs)
+        asked.apply_defaults()
+        if graph.idtype == torch.int32 and "mapping" in asked.arguments:
+            # With 32-bit ids DGL fails to reset a table that it reuses, and corrupts later blocks.
+            asked.arguments["mapping"] = None
+        result = sample(*asked.args, **asked.kwargs)
+        if NODE in (drawn := result[0] if isinstance(result, tuple) else result).dstdata:
+            _note_bias(drawn, asked.arguments)
+        return result
+
+    return checked
 
 
 class PreparedGraph(dgl.DGLGraph):
     """Drops its degrees when it is edited, so that no sample can carry stale ones."""
 
-    weights_seen: dict[str, tuple[Tensor, int]]
+    weights_seen: dict[str, tuple[Tensor, object]]
 
-    subgraph = _checking_weights(dgl.node_subgraph)
-    sample_neighbors = _checking_weights(dgl.sampling.sample_neighbors)
-    sample_labors = _checking_weights(dgl.sampling.sample_labors)
     add_nodes = _forgetting(dgl.DGLGraph.add_nodes)
     add_edges = _forgetting(dgl.DGLGraph.add_edges)
     remove_nodes = _forgetting(dgl.DGLGraph.remove_nodes)
     remove_edges = _forgetting(dgl.DGLGraph.remove_edges)
 
-    @_checking_weights
-    def sample_neighbors_fused(self, *args: Any, **kwargs: Any) -> dgl.DGLGraph:
-        """With 32-bit ids DGL fails to reset a table that it reuses, and corrupts later blocks."""
-        if self.idtype == torch.int32:
-            kwargs["mapping"] = None
-        return super().sample_neighbors_fused(*args, **kwargs)
+
+def _watch_samplers() -> None:
+    """Wrap those of DGL's ways to sample that this version has. Other graphs pass through."""
+    for name in "subgraph", "sample_neighbors", "sample_neighbors_fused", "sample_labors":
+        if method := getattr(dgl.DGLGraph, name, None):
+            setattr(PreparedGraph, name, _sampling(method))
+    # `dgl.sampling.sample_neighbors(graph, ...)` and its like call no method of the graph.
+    for module, name in ("neighbor", "_sample_neighbors"), ("labor", "_sample_labors"):
+        if function := getattr(owner := sys.modules.get(f"dgl.sampling.{module}"), name, None):
+            setattr(owner, name, _sampling(function))
+
+
+_watch_samplers()
 
 
 def prepare(graph: dgl.DGLGraph, edge_weight: Tensor | None = None) -> dgl.DGLGraph:
@@ -112,7 +158,7 @@ def prepare(graph: dgl.DGLGraph, edge_weight: Tensor | None = None) -> dgl.DGLGr
         if weights is not None:
             prepared.edata[WEIGHT + key] = weights.float()
     fields = {key: prepared.edata[key] for key in candidates if key}
-    prepared.weights_seen = {key: (values, values._version) for key, values in fields.items()}
+    prepared.weights_seen = {key: _state_of(values) for key, values in fields.items()}
     ids = torch.arange(1, count + 1, device=graph.device)
     prepared.ndata[NODE] = torch.stack([ids, in_sums(targets, None, count).long()], 1)
     prepared.edata[TARGET] = targets + 1
@@ -120,19 +166,32 @@ def prepare(graph: dgl.DGLGraph, edge_weight: Tensor | None = None) -> dgl.DGLGr
 
 
 def attach_degrees(blocks: Sequence[dgl.DGLGraph], graph: Any) -> Sequence[dgl.DGLGraph]:
-    """Fetch for DistDGL's blocks what other samplers copy by themselves, and return the blocks.
+    """Fetch for GraphBolt's or DistDGL's blocks what other samplers copy, and return the blocks.
 
-    `graph` is the DistGraph of parts that were made from `prepare(whole_graph)`.
+    `graph` is `prepare(whole_graph)`, or the DistGraph of parts that were made from that. The
+    blocks must have been drawn uniformly, and need their edges' ids for edge weights.
     """
     if NODE not in (node_keys := list(graph.ndata.keys())):
-        raise InputError("The DistGraph has no degrees. Partition `gcnii_dgl.prepare(graph)`.")
+        raise InputError("The graph has no degrees. Pass or partition `gcnii_dgl.prepare(graph)`.")
+    if dgl.NID not in blocks[0].srcdata:
+        raise InputError("The first block has no node ids. Pass all of a mini-batch's blocks.")
+    if isinstance(graph, PreparedGraph):
+        _drop_changed_weights(graph)
+
+    def fetched(values: Any, ids: Tensor) -> Tensor:
+        return values[ids.to(graph.device, torch.int64)].to(ids.device)
+
+    nodes = blocks[0].srcdata[dgl.NID]
     for block in blocks:
+        # GraphBolt gives ids to the first block alone. The later ones' sources lead those.
+        nodes = block.srcdata.get(dgl.NID, nodes[: block.num_src_nodes()])
         for key in (key for key in node_keys if key.startswith(PREFIX)):
-            block.srcdata[key] = graph.ndata[key][block.srcdata[dgl.NID]]
+            block.srcdata[key] = fetched(graph.ndata[key], nodes)
             block.dstdata[key] = block.srcdata[key][: block.num_dst_nodes()]
-        block.edata[TARGET] = block.dstdata[NODE][block.edges()[1], 0]
-        for key in (key for key in list(graph.edata.keys()) if key.startswith(WEIGHT)):
-            weights = graph.edata[key][block.edata[dgl.EID]]
+        block.edata[TARGET] = block.dstdata[NODE][block.edges()[1].long(), 0]
+        weight_keys = [key for key in list(graph.edata.keys()) if key.startswith(WEIGHT)]
+        for key in weight_keys if dgl.EID in block.edata else ():
+            weights = fetched(graph.edata[key], block.edata[dgl.EID])
             block.edata[key] = block.edata[key.removeprefix(WEIGHT)] = weights
     return blocks
 

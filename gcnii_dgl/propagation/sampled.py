@@ -8,7 +8,7 @@ from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation.adjacency import Adjacency
 from gcnii_dgl.propagation.edges import in_sums, inverse_root, without_loops
 from gcnii_dgl.propagation.operator import Propagation
-from gcnii_dgl.propagation.prepare import NODE, TARGET, TOTALS, WEIGHT, PreparedGraph
+from gcnii_dgl.propagation.prepare import GAIN, NODE, TARGET, TOTALS, WEIGHT, PreparedGraph
 
 _LABOR_IMPORTANCE = "edge_weights"
 
@@ -44,7 +44,7 @@ def sampled_propagation(
     degrees = degrees if self_loops else degrees - loops
     scale, loops = inverse_root(degrees), loops[:num_targets]
     if graph.is_block:
-        sampled = in_sums(targets, None, num_targets)
+        sampled = in_sums(targets, None, num_targets) / _gains(graph, targets)
         if _LABOR_IMPORTANCE in graph.edata and WEIGHT + _LABOR_IMPORTANCE not in graph.edata:
             weights = graph.edata[_LABOR_IMPORTANCE].double() * (1 if weights is None else weights)
 
@@ -69,6 +69,19 @@ def sampled_propagation(
         factor = degrees / inside.where(inside > 0, 1.0)
         adjacency = Adjacency.from_edges(sources, targets, weights, num_sources, num_targets)
     return Propagation(adjacency, scale, scale[:num_targets] * factor)
+
+
+def _gains(block: dgl.DGLGraph, targets: Tensor) -> Tensor:
+    """For each destination node, the factor that makes up for the way that it was sampled."""
+    gains = torch.ones(block.num_dst_nodes(), dtype=torch.float64, device=targets.device)
+    if (by_edge := block.edata.get(GAIN)) is None:
+        return gains
+    if not by_edge.all():
+        raise InputError(
+            "This block was sampled with prob=, mask= or edge_dir='out', so its sums would be "
+            "biased. Sample incoming edges uniformly, and pass the weights as edge_weight."
+        )
+    return gains.index_put((targets.long(),), by_edge)
 
 
 def _totals(

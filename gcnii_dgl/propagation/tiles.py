@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcnii_dgl.kernels.buffers import new_matrix, pool_for
+from gcnii_dgl.kernels.buffers import new_matrix
 from gcnii_dgl.kernels.launch import compiled
 from gcnii_dgl.propagation.messages import Messenger, index_type
 
@@ -48,15 +48,15 @@ class Tiles:
                 Messenger(*structure) if weights is None else _in_strips(*structure, self._strips)
             )
             self._tiles.append(_Tile(range(first, stop), edges, messenger))
-        self._sums = pool_for(max(len(tile.targets) for tile in self._tiles), width)
+        self._sums_shape = max(len(tile.targets) for tile in self._tiles), width
         # DGL wants a row for each strip's edge. Only those of the first strip are ever touched.
         most_edges = max(tile.edges.stop - tile.edges.start for tile in self._tiles)
-        self._repeats = pool_for(self._strips * most_edges, self._columns)
+        self._repeats_shape = self._strips * most_edges, self._columns
         self._kept_repeats: Tensor | None = None
 
     def sums(self, feat: Tensor) -> Iterator[tuple[int, Tensor]]:
         """Each tile's first target and sums, which the next tile overwrites."""
-        room, strips = new_matrix(*self._sums.shape), feat.reshape(-1, self._columns)
+        room, strips = new_matrix(*self._sums_shape), feat.reshape(-1, self._columns)
         for tile in self._tiles:
             out = torch.from_numpy(room[: len(tile.targets)].reshape(-1, self._columns))
             sums = tile.messenger.sum(strips, self._repeated(tile), out)
@@ -66,7 +66,7 @@ class Tiles:
         if self._weights is None or self._kept_repeats is not None:
             return self._kept_repeats
         weights = self._weights[tile.edges]
-        repeats = torch.from_numpy(new_matrix(*self._repeats.shape)[: self._strips * len(weights)])
+        repeats = torch.from_numpy(new_matrix(*self._repeats_shape)[: self._strips * len(weights)])
         repeats[: len(weights)] = weights
         if len(self._tiles) == 1:
             self._kept_repeats = repeats

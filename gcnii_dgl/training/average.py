@@ -1,7 +1,8 @@
 """The mean of a model's weights over an epoch's steps.
 
 Each batch pulls the weights towards its own part of the graph, and the mean cancels that. It is
-what is validated and kept. Training goes on from the last step's weights.
+what is validated and kept. Training goes on from the last step's weights. A model with running
+statistics is not averaged, as those would fit the last step's weights alone.
 """
 
 from collections.abc import Iterator
@@ -10,14 +11,19 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from gcnii_dgl.nn.statistics import statistics_of
+
 
 class WeightAverage:
     def __init__(self, model: nn.Module) -> None:
         self.model, self.count = model, 0
+        self.is_off = bool(statistics_of(model))
         self.means: dict[nn.Parameter, Tensor] = {}
 
     @torch.no_grad()
     def add(self) -> None:
+        if self.is_off:
+            return
         self.count += 1
         if self.count == 1:
             self.means = {w: w.clone() for w in self.model.parameters() if w.requires_grad}

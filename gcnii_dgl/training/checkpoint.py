@@ -7,14 +7,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
 from torch import Tensor
 
-from gcnii_dgl.data.files import reading, replacing
+from gcnii_dgl.data.files import reading
 from gcnii_dgl.training import saved
 from gcnii_dgl.training.loop import Trainer, rank
 from gcnii_dgl.training.run import Result
+from gcnii_dgl.training.tensor_files import read_tensors, write_tensors
 
 FILE = "checkpoint.safetensors"
 _SECONDS_BETWEEN = 5.0
@@ -28,6 +27,9 @@ class Finished:
     results: list[Result] = field(default_factory=list)
     weights: dict[str, Tensor] = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)
+    start: dict[str, Tensor] = field(
+        default_factory=dict
+    )  # Trained weights that each run begins at.
 
     def add(self, result: Result, trainer: Trainer) -> None:
         *others, own = (rank(vars(each), trainer.keep_best) for each in [*self.results, result])
@@ -43,13 +45,14 @@ class Checkpoint:
         self._tensors: dict[str, Tensor] = {}
 
     def read(self) -> Finished:
-        with reading(self.path, KeyError, TypeError, safetensors.SafetensorError):
-            with safetensors.safe_open(self.path, "pt") as file:
-                self.state = json.loads(file.metadata()["state"])
-                saved.check_format(self.state["format_version"], self.path)
-                self._tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+        tensors, texts = read_tensors(self.path, "Start again with --overwrite, and no --resume.")
+        self._tensors = {key: value.clone() for key, value in tensors.items()}  # Off the file.
+        with reading(self.path, KeyError, TypeError):
+            self.state = json.loads(texts["state"])
+            saved.check_format(self.state["format_version"], self.path)
             results = [Result(**result) for result in self.state["results"]]
-            return Finished(results, self._group("finished"), self.state["finished_history"])
+            history = self.state["finished_history"]
+            return Finished(results, self._group("finished"), history, self._group("start"))
 
     def restore(self, trainer: Trainer) -> None:
         """If the checkpoint was read, and is of this trainer's run."""
@@ -60,7 +63,7 @@ class Checkpoint:
             for index, tensor in enumerate(trainer.optimizer.tensors()):
                 tensor.copy_(self._tensors[f"optimizer/{index}"])
             trainer.best_weights, trainer.best_epoch = self._group("best"), self.state["best_epoch"]
-            trainer.history = self.state["history"]
+            trainer.history, trainer.at_start = self.state["history"], self.state.get("at_start")
         self._tensors = {}
 
     def write_if_due(self, trainer: Trainer, finished: Finished, identity: dict[str, Any]) -> None:
@@ -71,6 +74,7 @@ class Checkpoint:
             "optimizer": dict(enumerate(trainer.optimizer.tensors())),
             "best": trainer.best_weights,
             "finished": finished.weights,
+            "start": finished.start,
         }
         tensors = {f"{name}/{k}": v for name, group in groups.items() for k, v in group.items()}
         state = {
@@ -78,14 +82,12 @@ class Checkpoint:
             "identity": identity,
             "seed": trainer.seed,
             "history": trainer.history,
+            "at_start": trainer.at_start,
             "best_epoch": trainer.best_epoch,
             "results": [asdict(result) for result in finished.results],
             "finished_history": finished.history,
         }
-        with replacing(self.path) as path:
-            safetensors.torch.save_file(
-                saved.standalone(tensors), path, {"state": json.dumps(state)}
-            )
+        write_tensors(self.path, tensors, {"state": json.dumps(state)})
         self.due = start + max(_SECONDS_BETWEEN, (time.monotonic() - start) / _MAX_SHARE_OF_TIME)
 
     def remove(self) -> None:

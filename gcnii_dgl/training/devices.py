@@ -9,7 +9,8 @@ from gcnii_dgl.errors import InputError
 
 def device_named(name: str | torch.device | None) -> torch.device:
     """By default a GPU if there is one. Under torchrun, each process takes its own."""
-    local, gpus = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    local = int(os.environ.get("LOCAL_RANK", 0))
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # Not with an old driver.
     if name is None:
         name = "cuda" if gpus >= int(os.environ.get("LOCAL_WORLD_SIZE", 1)) else "cpu"
     try:

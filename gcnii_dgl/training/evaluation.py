@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gcnii_dgl.data.classes import class_key, renumbered, used_classes
-from gcnii_dgl.data.identity import node_hashes
-from gcnii_dgl.data.objects import numeric_labels
-from gcnii_dgl.data.origin import origin_of, schema_of
-from gcnii_dgl.data.splits import is_labelled
+from gcnii_dgl.data.classes import Labels
+from gcnii_dgl.data.graph_labels import check_some_are_known, labels_for
+from gcnii_dgl.data.origin import has_drawn_split, ids_of, origin_of
+from gcnii_dgl.data.schema import schema_of
+from gcnii_dgl.data.splits import is_labelled, masks_in
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.training.metrics import roc_auc
 from gcnii_dgl.training.options import SUBSETS
-from gcnii_dgl.training.prediction import class_names, predict
+from gcnii_dgl.training.prediction import predict
 
 
 class Comparison(NamedTuple):
@@ -76,20 +76,11 @@ def compare(
     if not isinstance(graph, dgl.DGLGraph):
         raise InputError(f"Expected a whole DGLGraph, not {type(graph).__name__}. See load_graph.")
     logits = predict(model, graph, batch_size).cpu()
-    origin, multilabel = origin_of(graph), schema_of(model).multilabel
-    if "label" not in graph.ndata:
-        raise InputError("The graph has no ndata['label'] to compare with.")
-    label = numeric_labels(graph.ndata["label"].numpy(force=True), origin.where)
-    nodes, which = _chosen_nodes(model, graph, label, subset)
-    if (label.ndim == 2) != multilabel:
-        raise InputError(
-            f"The model gives {'several labels' if multilabel else 'one label'} per node, and "
-            f"{origin.where} does not. Load it with load_graph(..., like=model)."
-        )
-    names, logits = class_names(model, logits.shape[1]), logits[nodes]
-    classes = origin.classes or _names_for_numbers(label, names, origin.where)
-    true, names = _in_model_classes(label[nodes], classes, names, origin.where)
-    if multilabel:
+    labels = labels_for(schema_of(model), graph, logits.shape[1])
+    nodes, which = _chosen_nodes(model, graph, labels, subset)
+    true, names, logits = labels.values[nodes], labels.classes or [], logits[nodes]
+    check_some_are_known(true, names, logits.shape[1], origin_of(graph).where)
+    if true.ndim == 2:
         chosen = np.pad((logits > 0).numpy(), [(0, 0), (0, len(names) - logits.shape[1])])
     else:
         chosen = logits.argmax(1).numpy()
@@ -97,66 +88,24 @@ def compare(
 
 
 def _chosen_nodes(
-    model: nn.Module, graph: dgl.DGLGraph, label: np.ndarray, subset: str
+    model: nn.Module, graph: dgl.DGLGraph, labels: Labels, subset: str
 ) -> tuple[np.ndarray, str]:
-    origin, known = origin_of(graph), is_labelled(label)
+    where, known, masks = origin_of(graph).where, is_labelled(labels.values), masks_in(graph)
     if not known.any():
-        raise InputError(f"{origin.where} has no labelled nodes. Name their column with --label.")
+        raise InputError(f"{where} has no labelled nodes. Name their column with --label.")
+    own = {} if has_drawn_split(graph, masks) else masks
     if subset in ("unseen", "all"):
-        mask = graph.ndata.get("test_mask") if subset == "unseen" and origin.own_split else None
-        mask = mask if mask is not None and mask.any() else None
-    elif not origin.own_split or (mask := graph.ndata.get(f"{subset}_mask")) is None:
-        raise InputError(f"{origin.where} has no {subset} split of its own. Use unseen or all.")
+        mask = own["test"] if subset == "unseen" and np.any(own.get("test")) else None
+    elif (mask := own.get(subset)) is None:
+        raise InputError(f"{where} has no {subset} split of its own. Use unseen or all.")
     if mask is not None and mask.ndim != 1:
         raise InputError("The graph has several splits. Choose one: load_graph(graph, split=0).")
     which = "labelled nodes" if mask is None else f"{subset.replace('unseen', 'test')} nodes"
-    nodes = np.flatnonzero(known if mask is None else known & mask.bool().numpy(force=True))
+    nodes = np.flatnonzero(known if mask is None else known & mask)
     if subset == "unseen":
-        hashes = node_hashes(graph, torch.from_numpy(label), torch.from_numpy(nodes))
-        if (seen := _seen_before(hashes, schema_of(model).seen)).any():
+        seen = schema_of(model).seen.among(ids_of(graph), labels)[nodes]
+        if seen.any():
             nodes, which = nodes[~seen], f"{which} not used in training"
     if not len(nodes):
-        raise InputError(f"{origin.where} has no {which}. To score every label, use --subset all.")
+        raise InputError(f"{where} has no {which}. To score every label, use --subset all.")
     return nodes, which
-
-
-def _seen_before(hashes: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """Ids may match by chance, as 0, 1, 2 do. They count if the labels agree far beyond chance."""
-    same_id, same_label = map(np.isin, hashes, seen)
-    if not same_id.any():
-        return same_id
-    counts = np.unique((hashes[1] - hashes[0])[same_id], return_counts=True)[1]
-    chance = ((counts / counts.sum()) ** 2).sum()
-    return same_id & (same_label[same_id].mean() >= (1 + chance) / 2)
-
-
-def _names_for_numbers(label: np.ndarray, names: list[str], where: str) -> dict[int, str]:
-    """Where a graph has no class names, 1 may be the model's class "1" or its second class."""
-    numbers, known = used_classes(label).tolist(), set(map(class_key, names))
-    by_name = {number: str(number) for number in numbers}
-    by_place = {number: names[number] if number < len(names) else str(number) for number in numbers}
-    is_same = all(class_key(by_place[number]) == by_name[number] for number in numbers)
-    if label.ndim == 2 or is_same or known.isdisjoint(by_name.values()):
-        return by_place
-    fits_names, fits_places = known.issuperset(by_name.values()), numbers[-1] < len(names)
-    if fits_names == fits_places:
-        raise InputError(
-            f"The labels in {where} could name the model's classes ({', '.join(names[:10])}) or "
-            "count them from 0. Give them in a node table, whose labels are names."
-        )
-    return by_name if fits_names else by_place
-
-
-def _in_model_classes(
-    label: np.ndarray, classes: list[str] | dict[int, str], names: list[str], where: str
-) -> tuple[np.ndarray, list[str]]:
-    """Renumber the labels by name. Classes that the model lacks come last."""
-    present, known = used_classes(label), set(map(class_key, names))
-    own = [classes[index] for index in present]
-    if own and known.isdisjoint(map(class_key, own)):
-        raise InputError(
-            f"The labels in {where}, such as {own[0]!r}, are none of the model's classes: "
-            f"{', '.join(names[:10])}. Check --label."
-        )
-    compact = np.searchsorted(present, label) if label.ndim == 1 else label[:, present]
-    return renumbered(compact, own, names)

@@ -33,7 +33,7 @@ def _feed(data: LabelledGraph, options: Any, shape: Shape | None, team: Team) ->
         hops = shape.steps if shape else len(fanouts)
         feed = neighbor_feed(data, fanouts, hops, size, options.workers, team)
         return feed, neighbor_steps(data, size, team)
-    batch = (_reach(data, "train", options, shape) or whole_graph(data, "train")).to(options.device)
+    batch = _full_batch(data, "train", options, shape)
 
     def epoch() -> Iterator[Batch]:
         team.deal([])  # Gives each part its own dropout masks.
@@ -42,8 +42,13 @@ def _feed(data: LabelledGraph, options: Any, shape: Shape | None, team: Team) ->
     return epoch, 1
 
 
+def _full_batch(data: LabelledGraph, split: str, options: Any, shape: Shape | None) -> Batch:
+    batch = _reach(data, split, options, shape) or whole_graph(data, split, options.device)
+    return batch.held_on(options.device, shape is not None and shape.is_plain)
+
+
 def _reach(data: LabelledGraph, split: str, options: Any, shape: Shape | None) -> Batch | None:
-    if shape is None or not shape.takes_operators or options.consistency or data.is_part:
+    if shape is None or not shape.is_plain or options.consistency or data.is_part:
         return None
     return within_reach(data, data.nodes[split], shape.steps, shape.self_loops)
 
@@ -86,7 +91,5 @@ def _held(data: LabelledGraph, split: str, options: Any, shape: Shape | None) ->
     """Input that is worth keeping ready from one validation to the next."""
     if options.batching != "full":
         return None
-    batch = _reach(data, split, options, shape)
-    if options.device.type != "cpu":
-        batch = (batch or whole_graph(data, split)).to(options.device)
-    return batch
+    is_on_cpu = options.device.type == "cpu"
+    return (_reach if is_on_cpu else _full_batch)(data, split, options, shape)

@@ -6,16 +6,20 @@ from typing import Any
 from torch import nn
 
 from gcnii_dgl.batching.batch import device_of
+from gcnii_dgl.data.files import is_path
+from gcnii_dgl.data.schema import schema_of
 from gcnii_dgl.declare import checked
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
+from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.processes import Team
 from gcnii_dgl.training.devices import device_named
 from gcnii_dgl.training.job import Job
 from gcnii_dgl.training.options import MODEL_OPTIONS, Options, check_applicable
-from gcnii_dgl.training.part import Part, PartTask
+from gcnii_dgl.training.part import Part, PartTask, check_runs_on_parts
 from gcnii_dgl.training.run import Run
+from gcnii_dgl.training.saved import load_model
 from gcnii_dgl.training.settings import completed
 from gcnii_dgl.training.task import Task, task_of
 
@@ -34,7 +38,9 @@ def fit(
         graph: A DGLGraph with ndata feat, label and masks, and optionally edata weight; or a list
             or a DGL data set of them; or what `load_part` returns. With `val_graphs`, all of their
             nodes are training nodes.
-        model: A model's name, or a module to train in place as `model(graph, feat)`.
+        model: A model's name, or a module to train in place as `model(graph, feat)`. One
+            that was trained before keeps its classes and its encoding of the features, and is never
+            tested on a node that it was trained or validated on.
         val_graphs: Graphs whose nodes are all validation nodes.
         test_graphs: Graphs whose nodes are all test nodes.
         options: Those of `Options`, as on the command line.
@@ -48,6 +54,10 @@ def fit(
         >>> run.val_accuracy > 0.8, len(run.history)
         (True, 50)
     """
+    if (start := options.get("start_from")) is not None:
+        if not isinstance(model, nn.Module):
+            options["device"] = device_named(options.get("device"))
+        model = _starting_model(start, model)
     own, team = model if isinstance(model, nn.Module) else None, Team.current()
     given = checked_options(model, options)
     if team.restarts and given.out is not None:
@@ -55,13 +65,33 @@ def fit(
     with team.connected(given.device, given.peer_timeout):
         if isinstance(graph, Part):
             _check_fits_parts(given, own, val_graphs)
-            task: Task = PartTask.of(graph)
+            task: Task = PartTask.of(graph, schema_of(own))
+            if own is not None:
+                check_runs_on_parts(own, graph, training=True)
         else:
-            compress = own is None or isinstance(own, Model)
-            task = task_of(graph, val_graphs, test_graphs, given.seed, compress, given.featureless)
+            compress = own is None or is_plain(own)
+            task = task_of(
+                graph,
+                val_graphs,
+                test_graphs,
+                given.seed,
+                compress,
+                given.featureless,
+                schema_of(own),
+            )
         team.check_same(lambda: task.fingerprint(repr(own)), "data or models")
         chosen, reasons = team.lead(lambda: completed(given, own, task))
         return Job(task, replace(chosen, device=given.device), own, reasons, team).run()
+
+
+def _starting_model(folder: Any, model: str | nn.Module) -> nn.Module:
+    if not is_path(folder):
+        raise InputError("start_from is a saved run's folder. Pass a module as fit(graph, model).")
+    if isinstance(model, nn.Module):
+        return load_model(folder, model)
+    if model != Options.model:
+        raise InputError(f"The run in {folder} has its model already. Leave out --model.")
+    return load_model(folder)
 
 
 def checked_options(model: str | nn.Module, options: dict[str, Any]) -> Options:
@@ -72,7 +102,10 @@ def checked_options(model: str | nn.Module, options: dict[str, Any]) -> Options:
         return replace(given, device=device_named(given.device))
     for name in (*MODEL_OPTIONS, "scale_features"):
         if options.get(name) is not None:
-            raise InputError(f"{name} describes a model to build. Set it in your own model.")
+            raise InputError(
+                f"{name} describes a model to build, and this one is built. Leave it out, or "
+                "set it in your own model."
+            )
     given = checked(Options, options)
     has_layer_group = isinstance(model, Model) and model.parameter_groups()[0]["params"]
     if given.layer_decay is not None and not has_layer_group:

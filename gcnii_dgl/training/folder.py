@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from gcnii_dgl.data.files import RUN_FILE, reading, writable_folder
+from gcnii_dgl.data.files import RUN_FILE, reading
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.training import saved
 from gcnii_dgl.training.checkpoint import Checkpoint, Finished
@@ -25,7 +26,7 @@ class RunFolder:
         self, options: Options, task: Task, own: nn.Module | None, ruled: Collection[str]
     ) -> None:
         self._ruled = ruled  # The options that the rules chose.
-        self.path, self.options = writable_folder(options.out), options
+        self.path, self.options = Path(options.out), options
         self.data_sha256 = task.fingerprint(about=repr(own))
         self.checkpoint, self.finished = Checkpoint(self.path), Finished()
         self.is_complete = False
@@ -47,7 +48,7 @@ class RunFolder:
         return {"data": self.data_sha256} | options.recorded()
 
     def finish(self, run: Run) -> None:
-        run.save(self.path, overwrite=True)
+        run.write(self.path)
         if not run.interrupted:
             self.checkpoint.remove()
 

@@ -1,8 +1,8 @@
 """The runs of one `fit`: plan them, train each seed, keep the best, and save."""
 
 import copy
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -12,17 +12,20 @@ import torch
 from torch import nn
 
 from gcnii_dgl.batching.batch import Feed, device_of
-from gcnii_dgl.data.origin import Schema
+from gcnii_dgl.data.files import claimed
+from gcnii_dgl.data.graph_labels import class_names
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.kernels.buffers import release_spares
+from gcnii_dgl.memory import explaining_shortage
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.processes import Team, seed_torch
 from gcnii_dgl.training.checkpoint import Finished
 from gcnii_dgl.training.feeds import consistency_for, feed_for, logits_for
 from gcnii_dgl.training.folder import RunFolder
-from gcnii_dgl.training.loop import Trainer
+from gcnii_dgl.training.loop import Trainer, weights_of
 from gcnii_dgl.training.metrics import largest_class_share, measured
-from gcnii_dgl.training.models import build_model, build_optimizer, fresh_copy, shape_of
+from gcnii_dgl.training.models import build_model, build_optimizer, reset, shape_of
 from gcnii_dgl.training.plan import plan
 from gcnii_dgl.training.progress import Progress
 from gcnii_dgl.training.run import Result, Run
@@ -42,9 +45,16 @@ class Job:
     watch: Callable[[Trainer], bool] | None = None
 
     def run(self) -> Run:
-        device, team = self.options.device, self.team
         if self.options.resume and self.options.out is None:
             raise InputError("--resume needs --out, the folder of the run to go on with.")
+        with explaining_shortage(), ExitStack() as stack:
+            stack.callback(release_spares)
+            if self.options.out is not None:
+                self.team.lead(lambda: stack.enter_context(claimed(self.options.out)))
+            return self._run()
+
+    def _run(self) -> Run:
+        device, team = self.options.device, self.team
         self.progress = Progress(self.options.progress, self.options.runs, self._is_silent)
         self.folder, self.finished = None, Finished()
         if self.options.out is not None:
@@ -55,16 +65,35 @@ class Job:
             self.finished = self.folder.finished
             if self.folder.is_complete:
                 return self._as_run(self._saved_model(self.folder.path), False)
-        gpus, home = [device] * (device.type == "cuda"), self.own and device_of(self.own)
-        with torch.random.fork_rng(gpus), torch.cuda.device(device if gpus else -1):
+        gpus = [device] * (device.type == "cuda")
+        on_device = torch.cuda.device(device if gpus else -1)
+        with torch.random.fork_rng(gpus), on_device, self._lending_own():
             model, interrupted = self._train_all(self._planned_feed())
         model.load_state_dict(self.finished.weights)
         model.zero_grad()
-        model.gcnii_schema = self._schema()  # type: ignore[assignment]
-        run = self._as_run(model.to(home or "cpu").eval(), interrupted)
+        model.gcnii_schema = self.task.trained_schema  # type: ignore[assignment]
+        run = self._as_run((model if model is self.own else model.cpu()).eval(), interrupted)
         if self.folder:
             team.lead(partial(self.folder.finish, run))
         return run
+
+    @contextmanager
+    def _lending_own(self) -> Iterator[None]:
+        """The user's module ends on its own device and, if training fails, with its own weights."""
+        if self.own is None:
+            yield
+            return
+        home, self._given = device_of(self.own), weights_of(self.own)
+        is_resumed = self.folder is not None and self.folder.checkpoint.state
+        if self.task.is_further and self.options.runs > 1 and not is_resumed:
+            self.finished.start = self._given
+        try:
+            yield
+        except BaseException:
+            self.own.load_state_dict(self._given)
+            raise
+        finally:
+            self.own.to(home)
 
     def _saved_model(self, path: Path) -> nn.Module:
         model = self.team.lead(lambda: load_model(path, self.own))
@@ -87,6 +116,12 @@ class Job:
         if self.reasons:
             self.progress.say(reasons_text(self.reasons))
         self.progress.say(line)
+        if task.is_further:
+            (tested,) = team.sum(sum(len(data.nodes["test"]) for data in task.having("test")))
+            self.progress.say(
+                f"The model was trained before. It is tested on the {tested:,.0f} test nodes that "
+                "it has not been trained or validated on."
+            )
         feed, steps = feed_for(task, planned, shape, team)
         self.validate = logits_for(task, "val", planned, shape, team)
         self.options = replace(planned, patience=planned.patience or patience_for(steps))
@@ -95,7 +130,6 @@ class Job:
     def _train_all(self, feed: Feed) -> tuple[nn.Module, bool]:
         """A model to load the best weights into, and whether the user interrupted."""
         options, interrupted = self.options, False
-        self._untrained = copy.deepcopy(self.own) if options.runs > 1 else None
         for seed in range(options.seed + len(self.finished.results), options.seed + options.runs):
             trainer = self._trainer(seed, feed)
             try:
@@ -105,22 +139,23 @@ class Job:
                 if self.team.size > 1 or self.watch:  # Processes stop at different places.
                     raise
                 if not self.finished.results:  # Otherwise a part of a run would skew their mean.
-                    if not trainer.best_epoch:
+                    if not trainer.history:
                         raise
                     self.finished.add(self._result(trainer), trainer)
                 interrupted = True
                 break
-        return trainer.model if self.own is None else self.own, interrupted
+        return trainer.model, interrupted
 
     def _trainer(self, seed: int, feed: Feed) -> Trainer:
         task, options, team = self.task, self.options, self.team
         seed_torch(seed)
         if self.own is None:
             model = build_model(options, task.num_features, task.num_classes)
-        elif self._untrained is None or seed == options.seed:
-            model = self.own
         else:
-            model = fresh_copy(self._untrained)
+            model = self.own
+            model.load_state_dict(self.finished.start or self._given)
+            if seed != options.seed and not self.finished.start:
+                reset(model)
         if options.scale_features:
             model.scaling = copy.deepcopy(task.scaling)
         if isinstance(model, LayeredModel) and options.recompute is not None:
@@ -137,7 +172,7 @@ class Job:
             seed,
             options.epochs,
             options.patience,
-            task.num_classes,
+            class_names(task.schema, task.num_classes)[: task.num_classes],
             validation_work,
             options.keep_best,
             consistency,
@@ -146,6 +181,8 @@ class Job:
         )
         if self.folder:
             self.folder.checkpoint.restore(trainer)
+        if self.own is not None and not trainer.history:
+            trainer.consider_start()
         return trainer
 
     def _train(self, trainer: Trainer) -> None:
@@ -167,7 +204,7 @@ class Job:
         if self.task.having("test"):
             logits = logits_for(self.task, "test", self.options, None, self.team)
             test = measured(*logits(trainer.model), self.team)[1]
-        best = trainer.history[trainer.best_epoch - 1]
+        best = trainer.best or {}
         seconds = sum(epoch["seconds"] for epoch in trainer.history)
         figures = best["val_loss"], best["val_accuracy"], test
         result = Result(trainer.seed, *figures, trainer.epoch, trainer.best_epoch, seconds)
@@ -191,10 +228,3 @@ class Job:
         if run.warning:
             self.progress.warn(run.warning)
         return run
-
-    def _schema(self) -> Schema:
-        task, origin = self.task, self.task.origin
-        classes = origin.classes and origin.classes[: task.num_classes]
-        weighted = any(data.edge_weight is not None for data in task.graphs)
-        facts = origin.encoding, origin.reading, task.seen()
-        return Schema(classes, task.is_multilabel, weighted, *facts)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,7 +15,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gcnii_dgl.batching.batch import Batch, Feed, call, device_of
 from gcnii_dgl.errors import DivergedError, InputError
-from gcnii_dgl.nn.base import Model
+from gcnii_dgl.nn.plain import is_plain
+from gcnii_dgl.nn.statistics import statistics_of
 from gcnii_dgl.processes import Team, seed_torch
 from gcnii_dgl.training.adam import Adam
 from gcnii_dgl.training.average import WeightAverage
@@ -34,6 +35,10 @@ def rank(figures: Mapping[str, Any], keep_best: str) -> tuple[float, float]:
     return figures["val_accuracy"] * (keep_best == "accuracy"), -figures["val_loss"]
 
 
+def weights_of(model: nn.Module) -> dict[str, Tensor]:
+    return {key: value.clone() for key, value in model.state_dict().items()}
+
+
 @dataclass
 class Trainer:
     """Trains until `finished`, one `advance` at a time, and keeps the best weights."""
@@ -45,7 +50,7 @@ class Trainer:
     seed: int
     epochs: int
     patience: int
-    num_classes: int
+    classes: Sequence[str]  # Of the training and validation nodes.
     validation_work: float  # Nodes. With 0, every epoch is validated.
     keep_best: str = "loss"
     consistency: Consistency | None = None
@@ -54,10 +59,16 @@ class Trainer:
     history: list[dict[str, Any]] = field(default_factory=list)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     best_epoch: int = 0
+    at_start: dict[str, Any] | None = None  # The starting weights' figures, if they may be kept.
 
     @property
     def epoch(self) -> int:
         return len(self.history)
+
+    @property
+    def best(self) -> dict[str, Any] | None:
+        """The validation figures of `best_weights`."""
+        return self.history[self.best_epoch - 1] if self.best_epoch else self.at_start
 
     @property
     def finished(self) -> bool:
@@ -69,6 +80,14 @@ class Trainer:
         losses = [row["val_loss"] for row in self.history]
         lowest = min(loss for loss in losses if loss is not None)
         return self.epoch - (losses.index(lowest) + 1) >= self.patience
+
+    def consider_start(self) -> None:
+        """Make the present weights a candidate, so that training never returns worse ones."""
+        _ = self._shared  # Gives every process the first one's weights.
+        loss, score = self._validated()
+        if math.isfinite(loss):
+            self.at_start = {"val_loss": loss, "val_accuracy": score}
+            self.best_weights = weights_of(self.model)
 
     def advance(self) -> None:
         """Train until it is worth validating, which is mostly one epoch, and validate."""
@@ -82,13 +101,12 @@ class Trainer:
             work += _STEP_COST * nodes
             values = epoch, train_loss, None, None, time.perf_counter() - start
             rows.append(dict(zip(HISTORY, values, strict=True)))
-        with torch.no_grad(), average.in_place():
-            loss, score = measured(*self.validate(self.model.eval()), self.team)
+        with average.in_place():
+            loss, score = self._validated()
             rows[-1].update(val_loss=self._finite(loss, "validation", epoch), val_accuracy=score)
-            best = self.history[self.best_epoch - 1] if self.best_epoch else None
+            best = self.best
             is_best = not best or rank(rows[-1], self.keep_best) > rank(best, self.keep_best)
-            state = self.model.state_dict() if is_best else {}
-            weights = {key: value.clone() for key, value in state.items()}
+            weights = weights_of(self.model) if is_best else {}
         rows[-1]["seconds"] = time.perf_counter() - start
         self.history += rows
         if is_best:
@@ -97,6 +115,16 @@ class Trainer:
     def restore_best(self) -> None:
         self.model.load_state_dict(self.best_weights)
         self.model.eval()
+
+    @torch.no_grad()
+    def _validated(self) -> tuple[float, float]:
+        if self.team.size > 1:  # The first process's statistics are the ones that are saved.
+            self.team.follow_lead(
+                [each.get_buffer(name) for each, name in statistics_of(self.model)]
+            )
+        logits, label = self.validate(self.model.eval())
+        self._check_width(logits)
+        return measured(logits, label, self.team)
 
     def _train(self, epoch: int, average: WeightAverage) -> tuple[float, float]:
         """The mean loss, and how many nodes went in."""
@@ -128,8 +156,8 @@ class Trainer:
         """Add the batch's gradient, and return its mean loss."""
         shared = self._shared
         with shared.no_sync() if shared and not batch.ends_step else nullcontext():
-            precision = torch.autocast(batch.feat.device.type, torch.bfloat16)
-            with precision if self.mixed_precision else nullcontext():
+            kind = batch.feat.device.type
+            with torch.autocast(kind, torch.bfloat16) if self.mixed_precision else nullcontext():
                 logits = call(self.model, batch.graph, batch.feat, batch.edge_weight, shared)
             self._check_width(logits)
             loss = loss_of(logits[batch.rows], batch.label)
@@ -144,14 +172,15 @@ class Trainer:
         """The model, with its gradients averaged over the processes."""
         if self.team.size == 1:
             return None
-        is_ours = isinstance(self.model, Model)
-        return DistributedDataParallel(self.model, find_unused_parameters=not is_ours)
+        return DistributedDataParallel(self.model, find_unused_parameters=not is_plain(self.model))
 
     def _check_width(self, logits: Tensor) -> None:
-        if logits.ndim != 2 or logits.shape[1] < self.num_classes:
+        if logits.ndim != 2 or logits.shape[1] < len(self.classes):
+            lacking = self.classes[logits.shape[1] if logits.ndim == 2 else 0]
             raise InputError(
                 f"The model gives logits of shape {tuple(logits.shape)}, but the labels have "
-                f"{self.num_classes} classes. It needs an output for each."
+                f"{len(self.classes)} classes. It needs an output for each, and has none for "
+                f"{lacking!r}. Train a new model, or leave those nodes unlabelled."
             )
 
     def _finite(self, loss: float, split: str, epoch: int) -> float:

@@ -1,6 +1,5 @@
 """From options to a model and its optimiser."""
 
-import copy
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from gcnii_dgl.nn.chebnet import ChebNet
 from gcnii_dgl.nn.gcn import GCN
 from gcnii_dgl.nn.gcnii import GCNII
 from gcnii_dgl.nn.layered import LayeredModel
+from gcnii_dgl.nn.plain import is_plain, was_rewritten
 from gcnii_dgl.nn.spectral import SpectralCNN
 from gcnii_dgl.training.adam import Adam
 from gcnii_dgl.training.options import MODEL_OPTIONS
@@ -27,6 +27,7 @@ _BY_NAME: dict[str, Any] = {
     "appnp": APPNP,
 }
 CLASSES: dict[str, type[Model]] = {kind.__name__: kind for kind in _BY_NAME.values()}
+_LAYER_ATTRIBUTES = ("alpha", "beta", "residual", "activation", "lambda_max", "absorb_alpha")
 
 
 def name_of(model: nn.Module) -> str:
@@ -59,21 +60,41 @@ def shape_of(model: nn.Module | None, options: Any, in_feats: int, out_feats: in
         model.kept_per_step,
         model.needs_whole_graph,
         isinstance(model, LayeredModel),
-        isinstance(model, LayeredModel) and model.takes_operators,
+        isinstance(model, LayeredModel) and is_plain(model),
         getattr(model, "self_loops", True),
         getattr(model, "recompute", False),
         model.basis.eigenvectors if isinstance(model, SpectralCNN) else 0,
     )
 
 
-def fresh_copy(model: nn.Module) -> nn.Module:
-    """For a further run of the user's own model. Frozen layers keep their weights."""
-    model = copy.deepcopy(model)
+def is_built_by_its_settings(model: Any) -> bool:
+    """Whether its class, given `model.settings` and its weights, makes the same model again."""
+    if type(model) not in CLASSES.values() or any(map(was_rewritten, model.modules())):
+        return False
+    with torch.device("meta"):
+        built = type(model)(**model.settings)
+    return _outline(built) == _outline(model)
+
+
+def _outline(model: nn.Module) -> dict[str, tuple]:
+    """Each layer's class, tensors' shapes, and attributes that `forward` reads."""
+    return {
+        name: (
+            type(module),
+            {key: weight.shape for key, weight in module.named_parameters(recurse=False)},
+            [getattr(module, key, None) for key in _LAYER_ATTRIBUTES],
+        )
+        for name, module in model.named_modules()
+        if name != "scaling"
+    }
+
+
+def reset(model: nn.Module) -> None:
+    """Draw new weights for a further run of the user's own model. Frozen layers keep theirs."""
     for module in model.modules():
-        reset = getattr(module, "reset_parameters", None)
-        if reset and all(weight.requires_grad for weight in module.parameters()):
-            reset()
-    return model
+        reset_parameters = getattr(module, "reset_parameters", None)
+        if reset_parameters and all(weight.requires_grad for weight in module.parameters()):
+            reset_parameters()
 
 
 def build_optimizer(model: nn.Module, options: Any) -> Adam:

@@ -67,6 +67,7 @@ class Options:
     mixed_precision: bool = option("Train with bfloat16 products. It pays on GPUs.", False)
     peer_timeout: float = option("Seconds to wait for another process.", 600, low=1, high=1e7)
 
+    start_from: Any = option("Folder of a saved run, whose model is then trained further.")
     out: Any = option("Folder for the trained model, and for checkpoints until then.")
     resume: bool = option("Go on from the checkpoint in that folder.", False)
     overwrite: bool = option("Replace a run that is already there.", False)
@@ -84,7 +85,8 @@ class Options:
             "overwrite",
         )
         values = {name: value for name, value in vars(self).items() if name not in left_out}
-        return values | {"fanouts": self.fanouts and list(self.fanouts)}
+        start = self.start_from and str(self.start_from)
+        return values | {"fanouts": self.fanouts and list(self.fanouts), "start_from": start}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +98,7 @@ class TuneOptions:
     )
 
 
-NOT_TUNED = ("runs", "peer_timeout")
+NOT_TUNED = ("runs", "peer_timeout", "start_from")
 MODEL_OPTIONS = tuple(each.name for each in fields(Options) if each.metadata["of_model"])
 
 

@@ -5,27 +5,26 @@ import os
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import dgl
 import numpy as np
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.partition import metis_parts
-from gcnii_dgl.data.files import PARTITION_FILE, replacing, writable_folder
-from gcnii_dgl.data.identity import fingerprint, node_hashes
-from gcnii_dgl.data.origin import SPLITS, Origin, origin_of
+from gcnii_dgl.data.files import PARTITION_FILE, claimed, replacing
+from gcnii_dgl.data.fingerprint import fingerprint
+from gcnii_dgl.data.graph_labels import labels_of
+from gcnii_dgl.data.origin import has_drawn_split, ids_of, origin_of
+from gcnii_dgl.data.splits import SPLITS, masks_in
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.propagation.edges import checked_edges, is_symmetric
-from gcnii_dgl.training import saved
 from gcnii_dgl.training.part import CSR_PARTS, FORMAT_VERSION, part_file
-from gcnii_dgl.training.task import inputs_of, labelled_graph, task_of
-
-_ORIGIN_FIELDS = ("name", "classes", "encoding", "reading", "own_split", "fully_supervised")
+from gcnii_dgl.training.task import inputs_of, labelled_graph, schema_for, task_of
+from gcnii_dgl.training.tensor_files import write_tensors
 
 
 def partition(
@@ -37,16 +36,28 @@ def partition(
         raise InputError(f"Expected a DGLGraph, not {type(graph).__name__}. See load_graph.")
     if parts > graph.num_nodes():
         raise InputError(f"A graph of {graph.num_nodes()} nodes cannot have {parts} parts.")
-    folder, origin = writable_folder(out), origin_of(graph)
-    if (folder / PARTITION_FILE).exists() and not overwrite:
-        raise InputError(
-            f"{folder} already holds parts. Choose another folder, or use --overwrite."
-        )
-    facts: dict[str, Any] = {"origin": {name: getattr(origin, name) for name in _ORIGIN_FIELDS}}
-    data = labelled_graph(graph, None, seed=0, compress=True)
+    with claimed(out) as folder:
+        if (folder / PARTITION_FILE).exists() and not overwrite:
+            raise InputError(
+                f"{folder} already holds parts. Choose another folder, or use --overwrite."
+            )
+        return _write_parts(graph.cpu(), parts, folder)
+
+
+def _write_parts(graph: dgl.DGLGraph, parts: int, folder: Path) -> dict[str, Any]:
+    origin, schema, ids = origin_of(graph), schema_for([graph], seed=0), ids_of(graph)
+    known = {
+        name: getattr(schema, name)
+        for name in ("classes", "numbering", "encoding", "edges", "reading")
+    }
+    known |= {"name": origin.name, "fully_supervised": origin.fully_supervised}
+    masks = masks_in(graph)
+    is_drawn = not masks or (has_drawn_split(graph, masks) and not origin.labels_per_class)
+    facts: dict[str, Any] = {"origin": known | {"own_split": not is_drawn}}
+    weights = graph.edata.get("weight")
+    data = labelled_graph(graph, labels_of(graph), weights, schema, None, seed=0, compress=True)
     try:
         task = task_of(graph, None, None, seed=0, compress=True)
-        facts["origin"]["reading"] = task.origin.reading
         facts["training"] = {"classes": task.num_classes, "traits": asdict(task.traits(probe=True))}
         shared = {f"scaling.{name}": value for name, value in task.scaling.state_dict().items()}
     except InputError as error:  # Parts with too few labels can still be predicted on.
@@ -62,9 +73,8 @@ def partition(
     for rank, edges in enumerate(_edges_by_part(data, order, bounds)):
         outside = edges["in.other"].unique()
         borders.append(int(((outside < bounds[rank]) | (outside >= bounds[rank + 1])).sum()))
-        tensors = shared | edges | _node_tensors(data, members[rank], origin)
-        with replacing(part_file(folder, facts["id"], rank)) as path:
-            safetensors.torch.save_file(saved.standalone(tensors), path)
+        tensors = shared | edges | _node_tensors(data, members[rank], ids)
+        write_tensors(part_file(folder, facts["id"], rank), tensors, {})
     facts |= {"bounds": bounds, "border_nodes": borders, "features": data.features.width}
     with replacing(folder / PARTITION_FILE) as path:  # Last, so that the set is always whole.
         path.write_text(json.dumps({"format_version": FORMAT_VERSION} | facts, indent=1))
@@ -98,15 +108,14 @@ def _edges_by_part(data: LabelledGraph, order: Tensor, bounds: list[int]) -> Ite
         yield tensors
 
 
-def _node_tensors(data: LabelledGraph, nodes: Tensor, origin: Origin) -> dict[str, Tensor]:
+def _node_tensors(data: LabelledGraph, nodes: Tensor, ids: np.ndarray) -> dict[str, Tensor]:
     tensors = {"node": nodes, "label": data.label[nodes]}
     for split in SPLITS:
         tensors[f"{split}_mask"] = torch.isin(nodes, data.nodes.get(split, nodes[:0]))
-    tensors["seen"] = torch.from_numpy(
-        node_hashes(data.graph, data.label, nodes[tensors["train_mask"] | tensors["val_mask"]])
-    )
-    if origin.ids is not None:
-        text = json.dumps(origin.ids[nodes.numpy()].tolist()).encode()
+    if (own := ids[nodes.numpy()]).dtype.kind == "i":
+        tensors["numbers"] = torch.from_numpy(own)
+    else:
+        text = json.dumps(own.tolist()).encode()
         tensors["ids"] = torch.frombuffer(bytearray(text), dtype=torch.uint8)
     if (feat := data.features.rows(nodes)).layout is torch.strided:
         return tensors | {"feat": feat}

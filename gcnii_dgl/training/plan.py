@@ -16,9 +16,12 @@ _FLOAT = 4
 _NEIGHBOR_BATCH, _CLUSTER_BATCH, _SMALLEST_BATCH = 1024, 16_384, 64
 _FANOUTS = (10, 10, 10)
 # Matrices of (nodes, width) beside those that are kept for each layer, spares included.
-_TRAINING_MATRICES, _INFERENCE_MATRICES = 10, 4
+_TRAINING_MATRICES, _INFERENCE_MATRICES, _UNFUSED_INFERENCE_MATRICES = 10, 4, 9
 # Bytes for each edge: to build and hold the operator, and to sample or partition as well.
 _EDGE_BYTES, _SAMPLED_EDGE_BYTES = 32, 80
+# A parameter has its gradient, Adam's two moments, the best value and a checkpoint.
+_PARAMETER_COPIES = 8
+_USUAL_WIDTH, _PROBED_WIDTH = 64, 16
 
 
 class Shape(NamedTuple):
@@ -30,7 +33,7 @@ class Shape(NamedTuple):
     kept_per_step: float = 1.04
     needs_whole_graph: str | None = None
     is_layered: bool = True
-    takes_operators: bool = False  # In place of graphs, as our own layers do.
+    is_plain: bool = False  # It runs our code alone, which takes operators in place of graphs.
     self_loops: bool = True
     recomputes: bool = False  # As it was built.
     eigenvectors: int = 0
@@ -43,7 +46,8 @@ def estimate(options: Any, task: Task, shape: Shape) -> float:
     weighted = any(data.edge_weight is not None for data in task.graphs)
     rows = _rows_by_layer(options, task, shape.steps, nodes, edges)
     # The fused kernels keep less than plain torch does.
-    per_step = shape.kept_per_step + 2 * (options.device.type != "cpu" or options.mixed_precision)
+    is_on_cpu = options.device.type == "cpu"
+    per_step = shape.kept_per_step + 2 * (not is_on_cpu or options.mixed_precision)
     kept = sum(rows) * per_step
     if options.recompute:
         lengths = segment_lengths(shape.steps)
@@ -56,12 +60,25 @@ def estimate(options: Any, task: Task, shape: Shape) -> float:
         else features.width * (1 + (options.batching != "full") + bool(options.scale_features))
     )
     training = (kept + _TRAINING_MATRICES * rows[0]) * shape.width + rows[0] * inputs
-    inference = _INFERENCE_MATRICES * nodes * shape.width
-    # A parameter has its gradient, Adam's two moments, the best value and a checkpoint.
-    floats = max(training, inference) + 4 * nodes * task.num_classes + 8 * shape.parameters
+    matrices = _INFERENCE_MATRICES if is_on_cpu else _UNFUSED_INFERENCE_MATRICES
+    floats = max(training, matrices * nodes * shape.width) + 4 * nodes * task.num_classes
+    floats += _PARAMETER_COPIES * shape.parameters
+    if not is_on_cpu and options.batching == "full" and not features.is_sparse:
+        floats += sum(data.features.whole.numel() for data in task.graphs)  # They are uploaded.
     per_edge: float = _EDGE_BYTES if options.batching == "full" else _SAMPLED_EDGE_BYTES
     per_edge += (48 + shape.width / 2) * weighted
     return _FLOAT * floats + edges * per_edge + _basis_bytes(nodes, shape.eigenvectors)
+
+
+def check_first_layer_fits(options: Any, task: Task) -> None:
+    """Refuse features that are too wide at once, before the defaults spend memory on them."""
+    width = max(options.hidden or _USUAL_WIDTH, _PROBED_WIDTH)
+    needed = _FLOAT * _PARAMETER_COPIES * task.num_features * width
+    if task.num_features > 1 << 16 and needed > (limit := _free_bytes(options, Team.current())):
+        raise InputError(
+            f"A first layer for {task.num_features:,} features needs about {size_text(needed)}, "
+            f"and {size_text(limit)} is free. Use a smaller --hidden, or fewer features."
+        )
 
 
 def _basis_bytes(nodes: int, eigenvectors: int) -> int:
@@ -129,8 +146,10 @@ def _free_bytes(options: Any, team: Team) -> float:
     if options.max_memory is not None:
         return options.max_memory * GB
     if options.device.type == "cuda":
-        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        return torch.cuda.mem_get_info()[0] + cached
+        cached = torch.cuda.memory_reserved(options.device) - torch.cuda.memory_allocated(
+            options.device
+        )
+        return torch.cuda.mem_get_info(options.device)[0] + cached
     return available_bytes() / team.on_this_machine
 
 

@@ -12,14 +12,21 @@ from torch import Tensor, nn
 from gcnii_dgl.batching.batch import device_of
 from gcnii_dgl.batching.features import Features
 from gcnii_dgl.batching.inference import infer
-from gcnii_dgl.data.features import Identity, check_finite, learns_embeddings
-from gcnii_dgl.data.identity import fingerprint
-from gcnii_dgl.data.origin import ids_of, origin_of, schema_of
+from gcnii_dgl.data.features import check_finite
+from gcnii_dgl.data.fingerprint import fingerprint
+from gcnii_dgl.data.graph_inputs import features_for, weights_for
+from gcnii_dgl.data.graph_labels import class_names
+from gcnii_dgl.data.origin import ids_of
+from gcnii_dgl.data.schema import schema_of
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.nn.base import Model
+from gcnii_dgl.nn.layered import LayeredModel
+from gcnii_dgl.nn.plain import is_plain
+from gcnii_dgl.nn.statistics import in_mode
 from gcnii_dgl.processes import Team
 from gcnii_dgl.propagation.partitioned import GraphPart
 from gcnii_dgl.training.options import Options
+from gcnii_dgl.training.part import check_runs_on_parts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,6 +48,8 @@ def predict(
     if batch_size is not None:
         check_range("batch_size", batch_size, 1, whole=True)
     inputs = inputs_as_trained(model, graph)
+    if isinstance(graph, GraphPart) and isinstance(model, LayeredModel):
+        check_runs_on_parts(model, graph, training=False)
     team = Team.current() if isinstance(graph, GraphPart) else Team()
     with team.connected(device_of(model), Options.peer_timeout), evaluating(model):
         team.check_same(lambda: graph.identity, "sets of parts")
@@ -54,60 +63,17 @@ def inputs_as_trained(model: nn.Module, graph: dgl.DGLGraph) -> tuple[Features, 
         raise InputError(
             f"model must be run.model or from load_model, not a {type(model).__name__}."
         )
-    by_id = learns_embeddings(schema_of(model).encoding)
-    if not isinstance(graph, dgl.DGLGraph | GraphPart) or not (by_id or "feat" in graph.ndata):
+    if not isinstance(graph, dgl.DGLGraph | GraphPart):
         raise InputError("graph must be a DGLGraph with ndata['feat']. See load_graph.")
-    features = Features(_features_as_trained(model, graph), compress=False)
-    return features, _weights_as_trained(model, graph)
+    weights = weights_for(schema_of(model), graph)
+    check_finite(feat := features_for(schema_of(model), graph), "ndata['feat']")
+    return Features(feat, compress=False), weights
 
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
-
-
-def _weights_as_trained(model: nn.Module, graph: dgl.DGLGraph) -> Tensor | None:
-    schema, weights = schema_of(model), graph.edata.get("weight")
-    if schema.weighted and weights is None:
-        name = schema.reading.get("weight", "weight")
-        raise InputError(
-            f"The model was trained with the edge weights {name!r}, and this graph has none. "
-            "Name them with --weight, or give each edge a weight of 1."
-        )
-    return None if schema.weighted is False else weights
-
-
-def _features_as_trained(model: nn.Module, graph: dgl.DGLGraph) -> Tensor:
-    schema, origin = schema_of(model), origin_of(graph)
-    if schema.reading.get("directed") and origin.reading.get("directed") is False:
-        raise InputError(
-            "The model was trained on directed edges, and this graph was made undirected. Load "
-            "it with load_graph(..., like=model)."
-        )
-    if learns_embeddings(schema.encoding) and schema.encoding != origin.encoding:
-        return Identity(ids_of(graph), origin.where).encode(schema.encoding or {})
-    if isinstance(graph, GraphPart) and schema.encoding not in (None, origin.encoding):
-        raise InputError(
-            f"The features in {origin.where} were not prepared as the model's were. Write the "
-            "parts with `gcnii partition --like RUN_DIR`."
-        )
-    if origin.source is None:
-        check_finite(graph.ndata["feat"], "ndata['feat']")
-    elif schema.encoding not in (None, origin.encoding):
-        return origin.source.encode(schema.encoding or {})
-    return graph.ndata["feat"]
-
-
-def class_names(model: nn.Module, count: int) -> list[str]:
-    names = schema_of(model).classes or []
-    return names + [str(index) for index in range(len(names), count)]
+    with in_mode(model, training=False), torch.no_grad():
+        yield
 
 
 def probabilities_of(model: nn.Module, logits: Tensor) -> Tensor:
@@ -131,11 +97,13 @@ def predict_table(
     import pandas as pd
 
     logits = hidden = predict(model, graph, batch_size, embeddings=embeddings)
-    if embeddings and isinstance(model, Model):
+    if embeddings and isinstance(model, Model) and is_plain(model):
         with evaluating(model):
             logits = model.decode(hidden.to(device_of(model)))
+    elif embeddings:
+        logits = predict(model, graph, batch_size)
     chances = probabilities_of(model, logits).numpy()
-    names = np.array(class_names(model, chances.shape[1]), object)
+    names = np.array(class_names(schema_of(model), chances.shape[1]), object)
     if schema_of(model).multilabel:
         label = [";".join(names[chosen]) for chosen in chances > 0.5]
         confidence = np.maximum(chances, 1 - chances).min(1)

@@ -8,6 +8,7 @@ _DENSE_DEGREE = 20
 _WEAK_SIGNAL, _CLEAR_SIGNAL = 0.1, 0.2  # Shares of the labels' variance.
 _UNRELATED = 0.005  # Likeness.
 _LARGE_GRAPH = 100_000  # Nodes.
+_MOST_RESIDUAL_LAYERS = 8  # Each one doubles the activations.
 
 
 def reach_of(traits: Traits) -> str:
@@ -37,7 +38,7 @@ def _has_few_labels(traits: Traits) -> bool:
     return traits.labels_per_class < _FEW_LABELS
 
 
-def by_rules(traits: Traits, model: str) -> Settings:
+def by_rules(traits: Traits, model: str, given_layers: int | None = None) -> Settings:
     """Values for any model. It takes those that apply to it."""
     reach, is_few = reach_of(traits), _has_few_labels(traits)
     is_narrow = traits.features < 32
@@ -73,7 +74,8 @@ def by_rules(traits: Traits, model: str) -> Settings:
         layers = 4 if traits.degree > _DENSE_DEGREE else 8
         settings |= {"layers": layers, "alpha": 0.1, "lambda_": 0.5}
     if is_narrow and not is_few:  # A few measurements combine in ways that need more layers.
-        settings |= {"layers": max(4, settings["layers"]), "lambda_": 1.5, "residual": True}
+        settings |= {"layers": max(4, settings["layers"]), "lambda_": 1.5}
+        settings["residual"] = (given_layers or 0) <= _MOST_RESIDUAL_LAYERS
     return settings
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
-from gcnii_dgl.data.files import RUN_FILE, reading
+from gcnii_dgl.data.files import RUN_FILE, claimed, reading
 from gcnii_dgl.training import saved
 from gcnii_dgl.training.loop import rank
 from gcnii_dgl.training.options import Options, settings_text
@@ -22,7 +22,7 @@ _CLEARLY_BETTER = 0.005
 
 @dataclass(frozen=True)
 class Result:
-    """One seed's figures, at its best epoch."""
+    """One seed's figures, at its best epoch. Epoch 0 stands for the weights that it began with."""
 
     seed: int
     val_loss: float
@@ -123,9 +123,16 @@ class Run:
 
     def save(self, folder: str | os.PathLike, overwrite: bool = False) -> None:
         """Write the model and these figures to a folder that `load_model` reads."""
-        record = self.summary() | {"data_sha256": self.data_sha256, "history": self.epoch_records}
         if self.is_lead:
-            saved.save(self.model, record, folder, overwrite)
+            with claimed(folder) as path:
+                if not overwrite:
+                    saved.check_free(path)
+                self.write(path)
+
+    def write(self, folder: Path) -> None:
+        """`save`, for a job that holds the folder's lock and may replace what is there."""
+        record = self.summary() | {"data_sha256": self.data_sha256, "history": self.epoch_records}
+        saved.save(self.model, record, folder)
 
     def __repr__(self) -> str:
         return "\n".join(f"{title}: {text}" for title, text in self._facts().items())

@@ -10,6 +10,7 @@ from typing import Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import NullPool
 
 from gcnii_dgl.errors import InputError
@@ -24,6 +25,7 @@ from gcnii_dgl.training.search_space import SEARCHED, STARTS, nearest, suggested
 from gcnii_dgl.training.settings import completed, consistency_fits
 from gcnii_dgl.training.task import Task
 
+STORAGE_ERRORS = (DBAPIError, optuna.exceptions.StorageInternalError)
 _DEFAULT_MINUTES = 10
 _REPORT_EVERY, _WARM_UP_EPOCHS = 20, 60
 _MOST_EPOCHS = 3000  # Patience, pruning and the clock end most trials long before.
@@ -114,7 +116,7 @@ class Search:
         except optuna.TrialPruned:
             outcome = "pruned"
         except InputError as error:  # It diverged, or does not fit in memory.
-            if not count:
+            if not count or isinstance(error.__cause__, OSError):  # A full disk ends the search.
                 raise
             outcome = f"failed: {error}"
         else:

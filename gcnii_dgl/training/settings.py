@@ -10,7 +10,7 @@ from gcnii_dgl.errors import InputError
 from gcnii_dgl.processes import Team
 from gcnii_dgl.training.models import name_of, shape_of
 from gcnii_dgl.training.options import MODEL_OPTIONS, Options, settings_text
-from gcnii_dgl.training.plan import plan
+from gcnii_dgl.training.plan import check_first_layer_fits, plan
 from gcnii_dgl.training.published import MODEL_SETTINGS, published
 from gcnii_dgl.training.rules import by_rules, reach_of, wants_consistency
 from gcnii_dgl.training.task import Task
@@ -25,6 +25,8 @@ def completed(
 ) -> tuple[Options, dict[str, Any] | None]:
     """And, where the rules chose, what they saw and what they chose."""
     model, origin, traits = options.model if own is None else name_of(own), task.origin, None
+    if own is None:
+        check_first_layer_fits(options, task)
     values = published(model, origin.name, origin.fully_supervised)
     if origin.name == "digits" and model.startswith("gcnii"):
         values = MODEL_SETTINGS[model] | _DIGITS
@@ -32,7 +34,7 @@ def completed(
         may_regularise = model.startswith("gcnii") and _is_one_batch(options, task)
         probed = [*MODEL_SETTINGS[model].keys() & _PROBED, *["consistency"] * may_regularise]
         traits = task.traits(own is None and any(getattr(options, name) is None for name in probed))
-        ruled = by_rules(traits, model)
+        ruled = by_rules(traits, model, options.layers)
         values = {name: ruled.get(name, value) for name, value in MODEL_SETTINGS[model].items()}
         if own is None:
             values["scale_features"] = True

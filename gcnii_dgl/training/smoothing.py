@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from gcnii_dgl.batching.batch import call, device_of
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.nn.base import Model
+from gcnii_dgl.nn.layered import LayeredModel
+from gcnii_dgl.nn.plain import has_hooks, overrides
 from gcnii_dgl.nn.spectral import FourierBasis, SpectralConv
 from gcnii_dgl.propagation.edges import checked_edges, in_sums, without_loops
 from gcnii_dgl.propagation.energy import dirichlet_energy
@@ -44,19 +46,23 @@ def energy_by_layer(model: nn.Module, graph: dgl.DGLGraph) -> "pd.DataFrame":
     features, weights = inputs_as_trained(model, graph)
 
     def measure(hidden: Tensor) -> tuple[float, float]:
-        hidden = hidden.flatten(1).double().cpu()
+        hidden = hidden.to_dense().flatten(1).double().cpu()
         energy, size = dirichlet_energy(graph, hidden, weights).item(), hidden.square().sum().item()
         return energy, energy / size if size else 0.0
 
     with evaluating(model):
-        if is_ours := isinstance(model, Model):
-            feat = features.whole.to(device_of(model))
-            rows = list(map(measure, model.layer_outputs(graph, feat, weights)))
+        if isinstance(model, Model) and _runs_its_layers_alone(model):
+            outputs = model.layer_outputs(graph, features.on(device_of(model)), weights)
+            first, rows = 0, list(map(measure, outputs))
         else:
-            rows = _measure_calls(model, (graph, features.whole, weights), measure)
+            first, rows = 1, _measure_calls(model, (graph, features.whole, weights), measure)
     table = pd.DataFrame(rows, columns=["energy", "relative"])
-    table.insert(0, "layer", table.index + (not is_ours))
+    table.insert(0, "layer", table.index + first)
     return table
+
+
+def _runs_its_layers_alone(model: Model) -> bool:
+    return not overrides(model, "forward", "embed") and not has_hooks(model)
 
 
 def _measure_calls(model: nn.Module, inputs: tuple, measure: Any) -> list:
@@ -70,22 +76,24 @@ def _measure_calls(model: nn.Module, inputs: tuple, measure: Any) -> list:
             if isinstance(out, Tensor) and out.ndim > 1 and len(out) == inputs[0].num_nodes():
                 rows.append(measure(out))
 
-    def embed(ours: Model, unmeasured: Callable, *arguments: Any, **keywords: Any) -> Tensor:
-        """Hooks miss the layers that our models run in halves."""
-        first, out = len(rows), unmeasured(*arguments, **keywords)
-        outputs = islice(ours.layer_outputs(*arguments, **keywords), 1, None)
-        rows[first:] = [measure(hidden) for hidden in outputs]
-        return out
+    def measured(ours: Model, unmeasured: Callable, *arguments: Any, **keywords: Any) -> Tensor:
+        """Hooks would miss the steps that are no modules, and change how the others run."""
+        outputs = islice(ours.layer_outputs(*arguments[:3], **keywords), 1, None)
+        rows.extend(measure(hidden) for hidden in outputs)
+        return unmeasured(*arguments, **keywords)
 
+    ours = [each for each in model.modules() if isinstance(each, Model)]
+    inside = {part for each in ours for part in each.modules() if part is not each}
     with ExitStack() as stack:
-        for each in model.modules():
+        for each in set(model.modules()) - inside:
             stack.enter_context(
                 each.register_forward_pre_hook(lambda *_: started.append(len(rows)))
             )
             stack.enter_context(each.register_forward_hook(after, with_kwargs=True))
-            if isinstance(each, Model):
-                vars(each)["embed"] = partial(embed, each, each.embed)
-                stack.callback(delattr, each, "embed")
+        for each in ours:
+            name = "through_steps" if isinstance(each, LayeredModel) else "embed"
+            vars(each)[name] = partial(measured, each, getattr(each, name))
+            stack.callback(delattr, each, name)
         call(model, *inputs)
     if not rows:
         raise InputError(f"No module of this {type(model).__name__} gives a row for each node.")

@@ -13,27 +13,40 @@ from torch import Tensor
 
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.features import Features
-from gcnii_dgl.data.classes import used_classes
+from gcnii_dgl.data.classes import Labels, used_classes
 from gcnii_dgl.data.features import Identity, check_finite, learns_embeddings
-from gcnii_dgl.data.identity import fingerprint, node_hashes
-from gcnii_dgl.data.objects import numeric_labels
+from gcnii_dgl.data.fingerprint import fingerprint
+from gcnii_dgl.data.graph_inputs import (
+    encoding_of,
+    features_for,
+    loaded_apart,
+    numbered_edges_key,
+    weights_for,
+)
+from gcnii_dgl.data.graph_labels import labels_of, labels_to_train_on
 from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.data.origin import Origin, Schema, ids_of, masks_in, origin_of
-from gcnii_dgl.data.splits import Masks, check_disjoint, choose_split, is_labelled
+from gcnii_dgl.data.origin import Origin, has_drawn_split, ids_of, origin_of
+from gcnii_dgl.data.schema import Schema
+from gcnii_dgl.data.seen import Seen
+from gcnii_dgl.data.splits import Masks, check_disjoint, choose_split, is_labelled, masks_in
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.sparse_input import as_matrix
 from gcnii_dgl.nn.scaling import FeatureScaling
-from gcnii_dgl.propagation.edges import is_symmetric
+from gcnii_dgl.propagation.edges import is_merged, is_symmetric
 from gcnii_dgl.training.traits import Traits, probed
 
-_MAX_CLASSES = 100_000
+UNTRAINED = Schema()
 
 
 @dataclass(frozen=True)
 class Task:
+    """The graphs of one training. `schema` is what the model will know of them, but for `seen`."""
+
     graphs: list[LabelledGraph]
     origin: Origin
+    schema: Schema
     num_classes: int
+    is_further: bool = False  # It trains a model that `fit` has trained before.
 
     @property
     def num_features(self) -> int:
@@ -64,7 +77,7 @@ class Task:
         counts = label.sum(0) if self.is_multilabel else label.bincount()
         nodes = sum(graph.num_nodes() for graph in graphs)
         figures: tuple = ()
-        if probe and not learns_embeddings(self.origin.encoding):
+        if probe and not learns_embeddings(self.schema.encoding):
             data = max(self.having("train"), key=lambda each: len(each.nodes["train"]))
             figures = probed(data, self.scaling)
         degree = round(sum(graph.num_edges() for graph in graphs) / nodes, 2)
@@ -76,13 +89,24 @@ class Task:
         tensors = [tensor for data in self.graphs for tensor in inputs_of(data)]
         return fingerprint([*tensors, self.labels("train"), self.labels("val")], about)
 
-    def seen(self) -> np.ndarray:
-        """`Schema.seen`. Among several graphs, a node's number does not identify it."""
-        if len(self.graphs) > 1:
-            return Schema().seen
-        (data,) = self.graphs
-        nodes = torch.cat([data.nodes["train"], data.nodes["val"]])
-        return np.sort(node_hashes(data.graph, data.label, nodes))
+    @cached_property
+    def trained_schema(self) -> Schema:
+        """What a model knows after this training and any before it."""
+        classes = self.schema.classes and self.schema.classes[: self.num_classes]
+        seen = Seen.joined([self.schema.seen, *self._seen()])
+        return replace(self.schema, classes=classes, num_classes=self.num_classes, seen=seen)
+
+    def _seen(self) -> list[Seen]:
+        """Each graph's share. Among several graphs, a node's number does not identify it."""
+        return [
+            Seen.of(
+                ids,
+                Labels(data.label.numpy(), self.schema.classes),
+                {split: nodes.numpy() for split, nodes in data.nodes.items()},
+            )
+            for data in self.graphs
+            if (ids := ids_of(data.graph)).dtype.kind != "i" or len(self.graphs) == 1
+        ]
 
     def labels(self, split: str) -> Tensor:
         return torch.cat([data.label[data.nodes[split]] for data in self.having(split)])
@@ -93,54 +117,58 @@ def inputs_of(data: LabelledGraph) -> list[Tensor | None]:
 
 
 def task_of(
-    train: Any, val: Any, test: Any, seed: int, compress: bool, featureless: bool = False
+    train: Any,
+    val: Any,
+    test: Any,
+    seed: int,
+    compress: bool,
+    featureless: bool = False,
+    trained: Schema = UNTRAINED,
 ) -> Task:
-    """Graphs with masks or, given `val`, whole graphs for each split."""
-    if val is None and test is not None:
-        raise InputError("test_graphs needs val_graphs too.")
-    groups = {None: train} if val is None else {"train": train, "val": val, "test": test}
-    graphs = [(graph, split) for split, group in groups.items() for graph in _listed(group)]
-    if not graphs:
-        raise InputError("There is no graph to train on.")
-    for graph, _ in graphs:
-        if not isinstance(graph, dgl.DGLGraph):
-            raise InputError(
-                f"Expected a whole DGLGraph, not {type(graph).__name__}. See load_graph."
-            )
-    if featureless:
-        if len(graphs) > 1:
-            raise InputError("featureless learns an embedding of each node, so it takes one graph.")
-        graphs = [(_without_features(graphs[0][0]), graphs[0][1])]
-    labelled = [labelled_graph(graph, split, seed, compress) for graph, split in graphs]
-    origins = [origin_of(graph) for graph, _ in graphs]
-    if any(
-        (o.classes, o.encoding) != (origins[0].classes, origins[0].encoding)
-        for o in origins
-        if o.classes
-    ):
-        raise InputError(
-            "The graphs were loaded one by one, and so number their classes or scale their "
-            "features in different ways. Load them as one graph, with a split column."
-        )
+    """The task of graphs with masks or, given `val`, of whole graphs for each split.
+
+    For a model that was `trained` before, features and classes are made as they were for it.
+    """
+    graphs, splits = _graphs_and_splits(train, val, test)
+    if trained.is_trained and featureless and not learns_embeddings(trained.encoding):
+        raise InputError("The model was trained with features. Leave out featureless.")
+    schema = trained if trained.is_trained else schema_for(graphs, seed, featureless)
+    labelled = []
+    for graph, split in zip(graphs, splits, strict=True):
+        weights = graph.edata.get("weight")
+        if trained.is_trained:
+            labels, weights = labels_to_train_on(schema, graph), weights_for(schema, graph)
+            schema = replace(schema, classes=labels.classes)
+        elif (labels := labels_of(graph)).classes not in (None, schema.classes) or (
+            labels.numbering not in (0, schema.numbering)
+        ):
+            raise loaded_apart()
+        labelled.append(labelled_graph(graph, labels, weights, schema, split, seed, compress))
     if len({(data.features.width, data.label.shape[1:]) for data in labelled}) > 1:
         raise InputError("The graphs differ in their number of features or of labels per node.")
-    reading = origins[0].reading
-    if "directed" not in reading:  # Its edges are not from load_graph, and are taken as they are.
-        is_directed = not all(is_symmetric(data.graph, data.edge_weight) for data in labelled)
-        reading = {"seed": seed} | reading | ({"directed": True} if is_directed else {})
-    task = Task(labelled, replace(origins[0], reading=reading), 0)
+    task = Task(labelled, origin_of(graphs[0]), schema, 0, trained.is_trained)
     if not any(is_labelled(data.label.numpy()).any() for data in labelled):
         raise InputError(
             f"{task.origin.where} has no labelled nodes. Fill in some labels, or name their "
             f"column with --label. {task.origin.label_hint}".strip()
         )
-    for split, word in ("train", "training"), ("val", "validation"):
-        if not task.having(split):
+    return replace(task, num_classes=count_classes(task, trained))
+
+
+def _graphs_and_splits(train: Any, val: Any, test: Any) -> tuple[list, list[str | None]]:
+    if val is None and test is not None:
+        raise InputError("test_graphs needs val_graphs too.")
+    groups = {None: train} if val is None else {"train": train, "val": val, "test": test}
+    pairs = [(graph, split) for split, group in groups.items() for graph in _listed(group)]
+    if not pairs:
+        raise InputError("There is no graph to train on.")
+    for graph, _ in pairs:
+        if not isinstance(graph, dgl.DGLGraph):
             raise InputError(
-                f"{task.origin.where} has no labelled {word} nodes. Label more nodes, or put some "
-                f"in that split (ndata['{split}_mask'])."
+                f"Expected a whole DGLGraph, not {type(graph).__name__}. See load_graph."
             )
-    return Task(labelled, task.origin, _count_classes(task))
+    # Batches are drawn in host memory.
+    return [graph.cpu() for graph, _ in pairs], [split for _, split in pairs]
 
 
 def _listed(graphs: Any) -> list[dgl.DGLGraph]:
@@ -149,48 +177,81 @@ def _listed(graphs: Any) -> list[dgl.DGLGraph]:
     return [] if graphs is None else [graphs]
 
 
-def _without_features(graph: dgl.DGLGraph) -> dgl.DGLGraph:
-    origin, source, bare = origin_of(graph), Identity(ids_of(graph), "The graph"), graph.local_var()
-    encoding = source.fit()
-    bare.ndata["feat"] = feat = source.encode(encoding)
-    bare.gcnii_origin = replace(origin, encoding=encoding, source=source, feat=feat)
-    return bare
+def schema_for(graphs: list[dgl.DGLGraph], seed: int, featureless: bool = False) -> Schema:
+    """What a new model learns of these graphs."""
+    first, edges = graphs[0], None
+    if featureless and len(graphs) > 1:
+        raise InputError("featureless learns an embedding of each node, so it takes one graph.")
+    encoding = Identity(ids_of(first), "").fit() if featureless else encoding_of(first)
+    for other in map(encoding_of, graphs[1:]):
+        if other != encoding and {other["kind"], encoding["kind"]} != {"matrix"}:
+            raise loaded_apart()
+    if learns_embeddings(encoding):
+        numbers = list(map(str, range(first.num_nodes())))
+        is_numbered = encoding["ids"] == numbers == ids_of(first).astype(str).tolist()
+        edges = numbered_edges_key(first, len(numbers)) if is_numbered else 0
+    label, classes, numbering = labels_of(first)
+    weighted = any("weight" in graph.edata for graph in graphs)
+    reading = {"seed": seed} | _reading(graphs)
+    return Schema(classes, 0, numbering, label.ndim == 2, weighted, encoding, edges, reading)
 
 
-def _count_classes(task: Task) -> int:
-    """From training and validation alone: the test labels must not shape the model."""
+def _reading(graphs: list[dgl.DGLGraph]) -> dict[str, Any]:
+    """The options that read new data as these graphs are now, whatever was done since loading."""
+    reading = dict(origin_of(graphs[0]).reading)
+    pairs = [(graph, graph.edata.get("weight")) for graph in graphs]
+    if reading.get("directed") or (
+        "directed" in reading and all(is_merged(*pair) for pair in pairs)
+    ):
+        return reading
+    reading.pop("directed", None)
+    return reading | ({} if all(is_symmetric(*pair) for pair in pairs) else {"directed": True})
+
+
+def count_classes(task: Task, trained: Schema) -> int:
+    """The model's outputs, from training and validation alone: test labels must not shape it."""
+    for split, word in ("train", "training"), ("val", "validation"):
+        if not task.having(split):
+            raise InputError(
+                f"{task.origin.where} has no labelled {word} nodes"
+                f"{' that the model was not trained on' * (task.is_further and split == 'val')}. "
+                f"Label more nodes, or put some in that split (ndata['{split}_mask'])."
+            )
     train = task.labels("train")
-    if task.is_multilabel:
-        if task.origin.classes is None:
-            return train.shape[1]
-        return int(used_classes(torch.cat([train, task.labels("val")]).numpy()).max(initial=0)) + 1
-    if len(train.unique()) < 2:
+    if task.is_multilabel and task.schema.classes is None:
+        return train.shape[1]
+    if not task.is_multilabel and not task.is_further and len(train.unique()) < 2:
         raise InputError(
             f"{task.origin.where}: the training nodes hold a single class. Label at least two."
         )
-    highest = int(max(train.max(), task.labels("val").max()))
-    if highest >= _MAX_CLASSES:
-        raise InputError(f"A label is {highest}. Number the classes from 0, below {_MAX_CLASSES}.")
-    return highest + 1
+    highest = used_classes(torch.cat([train, task.labels("val")]).numpy()).max(initial=0)
+    return max(int(highest) + 1, len(trained.classes or ()), trained.num_classes)
 
 
 def labelled_graph(
-    graph: dgl.DGLGraph, split: str | None, seed: int, compress: bool
+    graph: dgl.DGLGraph,
+    labels: Labels,
+    weights: Tensor | None,
+    schema: Schema,
+    split: str | None,
+    seed: int,
+    compress: bool,
 ) -> LabelledGraph:
-    for key in "feat", "label":
-        if key not in graph.ndata:
-            raise InputError(f"The graph has no ndata[{key!r}]. It has {list(graph.ndata)}.")
-    graph = graph.cpu()  # Batches are drawn in host memory.
-    features = Features(graph.ndata["feat"], compress)
+    """One graph's inputs and labelled nodes. With a `split`, all of its nodes are in that one."""
+    features = Features(features_for(schema, graph), compress)
     check_finite(features.whole, "ndata['feat']")
-    classes = numeric_labels(graph.ndata["label"].numpy(force=True), "ndata['label']")
-    label, known = torch.from_numpy(classes), is_labelled(classes)
+    known = is_labelled(labels.values)
     masks = {split: known} if split else _masks(graph)
+    is_drawn = not masks or (
+        has_drawn_split(graph, masks) and not origin_of(graph).labels_per_class
+    )
     if not split and not masks.keys() >= {"train", "val"}:
-        masks = choose_split(masks, classes, DataOptions(seed=seed), "The graph")
+        masks = choose_split(masks, labels.values, DataOptions(seed=seed), "The graph")
+    if schema.seen.used.size:
+        masks = schema.seen.resplit(masks, ids_of(graph), labels, is_drawn and not split)
     nodes = {name: torch.from_numpy(np.flatnonzero(mask & known)) for name, mask in masks.items()}
     nodes = {name: ids for name, ids in nodes.items() if len(ids)}
-    return LabelledGraph(graph, features, graph.edata.get("weight"), label, nodes)
+    return LabelledGraph(graph, features, weights, torch.from_numpy(labels.values), nodes)
 
 
 def _masks(graph: dgl.DGLGraph) -> Masks:

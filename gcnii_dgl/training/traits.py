@@ -62,7 +62,9 @@ def _likeness(rows: Tensor, data: LabelledGraph) -> float:
 
 def _principal_components(features: Features, scaling: FeatureScaling) -> Tensor:
     sample = as_matrix(scaling(features.sample()))
-    width = np.clip(_COMPONENT_ELEMENTS // len(features.whole), _LEAST_COMPONENTS, _MOST_COMPONENTS)
+    width = np.clip(
+        _COMPONENT_ELEMENTS // max(features.whole.shape), _LEAST_COMPONENTS, _MOST_COMPONENTS
+    )
     basis = np.random.default_rng(0).standard_normal((features.width, width), np.float32)
     for _ in range(3):
         basis = np.linalg.qr(sample.T @ (sample @ basis))[0]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gcnii_dgl.data.files import RUN_FILE, writable_folder
+from gcnii_dgl.data.files import RUN_FILE, cannot_write, claimed
 from gcnii_dgl.declare import checked
 from gcnii_dgl.errors import InputError, needs_extra
 from gcnii_dgl.processes import Team
@@ -50,7 +50,7 @@ def tune(
         3
     """
     with needs_extra("optuna"):
-        from gcnii_dgl.training.search import Search
+        from gcnii_dgl.training.search import STORAGE_ERRORS, Search
 
     if not isinstance(model, str | None):
         raise InputError("tune takes a model's name, as it builds the model anew for each trial.")
@@ -74,37 +74,46 @@ def tune(
     blind = [
         replace(d, nodes={k: v for k, v in d.nodes.items() if k != "test"}) for d in task.graphs
     ]
-    with _study_folder(given) as folder:
-        search = Search(replace(task, graphs=blind), given, model is None, metric, folder)
-        interrupted = search.run(budget)
+    with _out_folder(given) as out:
+        folder = _study_folder(out, given)
+        try:
+            search = Search(replace(task, graphs=blind), given, model is None, metric, folder)
+            interrupted = search.run(budget)
+        except STORAGE_ERRORS as error:
+            cause = error.__cause__ or error
+            raise cannot_write(folder / "trials.db", getattr(cause, "orig", cause)) from error
         run = _tested(search.best_folder(), task, given, search.report())
-    run.interrupted = interrupted
+        run.interrupted = interrupted
+        if given.out is not None:
+            run.write(out)
+            Checkpoint(out).remove()  # Resuming it would replace this run.
     if run.warning:
         search.progress.warn(run.warning)
-    if given.out is not None:
-        run.save(given.out, overwrite=True)
-        Checkpoint(Path(given.out)).remove()  # Resuming it would replace this run.
     return run
 
 
 @contextmanager
-def _study_folder(options: Options) -> Iterator[Path]:
-    if options.out is None:
-        if options.resume:
-            raise InputError("--resume needs --out, the folder of the search to go on with.")
-        with tempfile.TemporaryDirectory() as temporary:
-            yield Path(temporary)
-        return
-    folder = writable_folder(options.out) / _STUDY
+def _out_folder(options: Options) -> Iterator[Path]:
+    if options.out is None and options.resume:
+        raise InputError("--resume needs --out, the folder of the search to go on with.")
+    with tempfile.TemporaryDirectory() if options.out is None else claimed(options.out) as folder:
+        yield Path(folder)
+
+
+def _study_folder(out: Path, options: Options) -> Path:
+    folder = out / _STUDY
     has_study = (folder / "trials.db").exists()
     if not options.overwrite:
-        _check_holds_no_other_run(folder.parent, has_study and options.resume)
-    if has_study and not options.resume:
-        (folder / "trials.db").unlink()
-        for trial in folder.glob("trial-[0-9]*"):
-            shutil.rmtree(trial)
-    folder.mkdir(parents=True, exist_ok=True)
-    yield folder
+        _check_holds_no_other_run(out, has_study and options.resume)
+    try:
+        if has_study and not options.resume:
+            (folder / "trials.db").unlink()
+            for trial in folder.glob("trial-[0-9]*"):
+                shutil.rmtree(trial)
+        folder.mkdir(exist_ok=True)
+    except OSError as error:
+        raise cannot_write(folder, error) from error
+    return folder
 
 
 def _check_holds_no_other_run(out: Path, is_resumed: bool) -> None:
@@ -120,6 +129,7 @@ def _check_holds_no_other_run(out: Path, is_resumed: bool) -> None:
 
 def _tested(folder: Path, task: Task, given: Options, report: dict[str, Any]) -> Run:
     run = load_run(folder)
+    run.model.gcnii_schema = task.trained_schema  # type: ignore[assignment]
     run.options = replace(run.options, device=given.device)
     if task.having("test"):
         logits = logits_for(task, "test", run.options, None, Team())(run.model.to(given.device))

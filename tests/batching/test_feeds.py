@@ -2,12 +2,12 @@ import dgl
 import numpy as np
 import pytest
 import torch
-from helpers import communities, random_graph, same_weights
+from helpers import communities, random_graph, same_weights, undirected
 
-from gcnii_dgl import fit, load_graph, predict
+from gcnii_dgl import fit, load_graph, predict, prepare
 from gcnii_dgl.batching.clusters import cluster_feed
 from gcnii_dgl.batching.features import Features
-from gcnii_dgl.batching.neighbors import neighbor_feed
+from gcnii_dgl.batching.neighbors import NeighborSampler, neighbor_feed
 from gcnii_dgl.batching.partition import metis_parts
 from gcnii_dgl.processes import Team
 from gcnii_dgl.training.task import task_of
@@ -157,3 +157,24 @@ def test_mapped_features_are_read_in_batches(tmp_path, monkeypatch, dtype):
     assert run.val_accuracy > 0.85
     assert predict(run.model, graph, 50).shape == (240, 3)
     assert max(sizes) <= 200
+
+
+def test_neighbour_batches_leave_dgls_generator_alone():
+    draws = []
+    for trains in False, True:
+        dgl.seed(1)
+        if trains:
+            fit(communities(), layers=2, epochs=1, fanouts=(3, 3), batch_size=20)
+        draws.append(dgl.random.choice(10**6, 5).tolist())
+    assert draws[0] == draws[1]
+
+
+@pytest.mark.parametrize("as_blocks", [False, True])
+def test_each_set_of_neighbours_is_equally_likely(as_blocks):
+    stars = prepare(dgl.batch([undirected([0] * 5, [1, 2, 3, 4, 5])] * 4000))
+    sampler, hubs = NeighborSampler(stars, [2], as_blocks), torch.arange(4000) * 6
+    inputs = sampler.sample(hubs, np.random.default_rng(0))[0]
+    assert inputs[:4000].equal(hubs)
+    counts = (inputs[4000:].sort().values.view(4000, 2) % 6).unique(dim=0, return_counts=True)[1]
+    assert len(counts) == 10
+    assert (counts - 400).abs().max() < 4 * 19  # The deviation of a binomial count.

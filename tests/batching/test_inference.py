@@ -1,4 +1,5 @@
 import tracemalloc
+from unittest.mock import patch
 
 import dgl.nn
 import pytest
@@ -8,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gcnii_dgl import GCNII, InputError, LayeredModel, predict
+from gcnii_dgl.kernels.buffers import release_spares
+from gcnii_dgl.propagation import Propagation
 
 
 @given(graphs(), st.none() | st.integers(1, 13), st.booleans(), st.booleans(), st.booleans())
@@ -42,6 +45,7 @@ def test_memory_does_not_grow_with_depth():
     graph, peaks = communities(3000), []
     for layers in 3, 3, 30:
         model = GCNII(8, 64, 3, num_layers=layers)
+        release_spares()
         tracemalloc.start()  # The kernels' matrices come from NumPy, which reports to it.
         predict(model, graph, 500)
         peaks.append(tracemalloc.get_traced_memory()[1])
@@ -79,7 +83,7 @@ def test_steps_that_hold_dgls_layers_get_a_graph():
 
 
 def test_a_subclass_with_our_layers_is_still_batched():
-    model, sizes = type("Mine", (GCNII,), {})(8, 8, 3, 1), []
-    model.layers[0].register_forward_hook(lambda *call: sizes.append(len(call[2])))
-    predict(model, communities(), 100)
-    assert sizes == [100, 100, 40]
+    model = type("Mine", (GCNII,), {})(8, 8, 3, 1)
+    with patch.object(Propagation, "block", autospec=True, side_effect=Propagation.block) as block:
+        predict(model, communities(), 100)
+    assert [len(call.args[1]) for call in block.call_args_list] == [100, 100, 40]

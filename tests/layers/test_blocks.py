@@ -52,6 +52,50 @@ def test_a_sampled_hub_is_unbiased(loops, sampler):
     assert_close(values.mean(), 3.1337, 0.03)
 
 
+def test_labor_is_unbiased_where_a_node_often_draws_no_neighbour():
+    stars = prepare(dgl.batch([undirected([0] * 20, list(range(1, 21)))] * 3000))
+    dgl.seed(0)
+    values = p1(dataloading.LaborSampler([1]).sample(stars, torch.arange(3000) * 21)[2][0])
+    assert (values.mean() - 3.1337).abs() < 4 * values.std() / 3000**0.5
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        lambda *on: dataloading.NeighborSampler([2], prob="p").sample(*on)[2][0],
+        lambda *on: dataloading.NeighborSampler([2], prob="p", fused=False).sample(*on)[2][0],
+        lambda *on: dataloading.NeighborSampler([2], mask="is_kept").sample(*on)[2][0],
+        lambda *on: dataloading.LaborSampler([2], prob="p").sample(*on)[2][0],
+        lambda *on: next(iter(load(on[0], dataloading.NeighborSampler([2], prob="p"), on[1])))[2][
+            0
+        ],
+        lambda graph, seeds: dgl.to_block(graph.sample_neighbors(seeds, 2, "in", "p"), seeds),
+        lambda *on: dgl.to_block(dgl.sampling.sample_neighbors(*on, 2, prob="p"), on[1]),
+        lambda *on: dgl.to_block(dgl.sampling.sample_labors(*on, 2, prob="p")[0], on[1]),
+    ],
+)
+def test_a_block_that_was_not_drawn_uniformly_is_refused(sample):
+    graph = communities()
+    graph.edata["p"] = torch.rand(graph.num_edges())
+    graph.edata["is_kept"] = graph.edata["p"] > 0.3
+    block = sample(prepare(graph), torch.arange(5))
+    with pytest.raises(InputError, match=r"prob=.*biased"):
+        p1(block)
+
+
+def test_a_graph_that_was_made_under_inference_mode():
+    with torch.inference_mode():
+        graph = undirected([0, 1], [1, 2])
+        graph.edata["w"] = torch.tensor([3.0, 1, 3, 1])
+    (block,) = blocks_of(prepared := prepare(graph), [0], [-1])
+    assert_close(p1(block, block.edata["w"]), [0.9208], 1e-4)
+    with torch.inference_mode():
+        graph.edata["w"][1] = 9
+    (block,) = blocks_of(prepared, [0], [-1])
+    with pytest.raises(InputError, match="not ones that prepare saw"):
+        p1(block, block.edata["w"])
+
+
 @pytest.mark.parametrize("fanout", [1, 3])
 def test_weighted_sampling_with_self_loops_is_unbiased(fanout):
     """Many copies of one small graph, so that one block holds many samples of each node."""

@@ -1,6 +1,7 @@
 """Checks that every process runs. Each compares its share with one process's result."""
 
 import sys
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -93,7 +94,8 @@ def training_when_a_part_has_no_training_node():
         assert_close(
             predict(load_model(FOLDER / "run"), graph), predict(expected.model, graph), 1e-3
         )
-    assert (load_model(FOLDER / "run").gcnii_schema.seen == expected.model.gcnii_schema.seen).all()
+    for name, hashes in vars(load_model(FOLDER / "run").gcnii_schema.seen).items():
+        assert (hashes == getattr(expected.model.gcnii_schema.seen, name)).all()
     with pytest.raises(InputError, match="already holds a run"):
         fit(part, out=FOLDER / "run")
     with pytest.raises(InputError, match="not on its parts"):
@@ -111,6 +113,39 @@ def predictions_under_the_users_ids():
     changed = cut(load_graph(edges=edges, nodes=nodes[["id", "label", "score"]]), "changed")
     with pytest.raises(InputError, match="--like"):
         predict(model, changed)
+
+
+def further_training_tests_no_seen_node():
+    edges, nodes = tables()
+    model = fit(cut(load_graph(edges=edges, nodes=nodes), "first"), epochs=30).model
+    other_split = load_graph(edges=edges, nodes=nodes, seed=5)
+    with alone():
+        expected = fit(other_split, deepcopy(model), epochs=1, lr=0)
+    run = fit(cut(other_split, "second"), model, epochs=1, lr=0)
+    assert (run.val_accuracy, run.test_accuracy) == (expected.val_accuracy, expected.test_accuracy)
+    assert len(model.gcnii_schema.seen.tested) == 24
+
+
+def statistics_are_shared_or_refused():
+    class Normed(GCNII):
+        def __init__(self, norm):
+            super().__init__(8, 8, 3, 2)
+            self.norm = norm
+
+        def step(self, *arguments):
+            return self.norm(super().step(*arguments))
+
+    part = load_part(FOLDER / "False-False")
+    with pytest.raises(InputError, match="BatchNorm"):
+        fit(part, Normed(torch.nn.BatchNorm1d(8)), epochs=1)
+    model = fit(part, Normed(torch.nn.LayerNorm(8)), epochs=2).model
+    assert_close(predict(model, part), predict(model, example(False, False))[part.ndata["node"]])
+    run = fit(graph := communities(), Normed(torch.nn.BatchNorm1d(8)), batch_size=40, epochs=3)
+    val = graph.ndata["val_mask"]
+    loss = torch.nn.functional.cross_entropy(
+        predict(run.model, graph)[val], graph.ndata["label"][val]
+    )
+    assert loss.item() == pytest.approx(run.kept.val_loss, rel=1e-4)
 
 
 def every_process_has_the_same_data_and_model():
@@ -177,6 +212,8 @@ if __name__ == "__main__":
             logits_and_gradients(*kind)
         training_when_a_part_has_no_training_node()
         predictions_under_the_users_ids()
+        further_training_tests_no_seen_node()
+        statistics_are_shared_or_refused()
         every_process_has_the_same_data_and_model()
         batches_are_shared_out()
         data_parallel_training()

@@ -163,12 +163,9 @@ def test_weights_and_given_features_are_repeated_or_asked_for():
     assert predict(unweighted, graph).equal(expected)
 
 
-def test_edited_graphs_carry_no_stale_names_or_scaling():
+def test_renumbered_labels_carry_no_stale_names():
     edges, nodes = tables()
     graph = load_graph(edges=edges, nodes=nodes)
-    model = fit(graph.subgraph(range(100)), **SMALL).model
-    with pytest.raises(InputError, match="does not know how its features were made"):
-        load_graph(edges=edges, nodes=nodes, like=model)
     graph.ndata["label"] = graph.ndata["label"] + 2
     assert set(predict_table(fit(graph, **SMALL).model, graph)["label"]) == {"2", "3", "4"}
 

@@ -1,16 +1,12 @@
-"""Recognise data that was seen before: a whole training set, or single labelled nodes."""
+"""Hashes by which data that was seen before is known again."""
 
 import hashlib
 import re
 from collections.abc import Iterable
 
-import dgl
 import numpy as np
 import torch
 from torch import Tensor
-
-from gcnii_dgl.data.classes import class_key
-from gcnii_dgl.data.origin import ids_of, origin_of
 
 _SAMPLED_ELEMENTS = 1 << 26
 
@@ -31,16 +27,11 @@ def fingerprint(tensors: Iterable[Tensor | None], about: str = "") -> str:
     return digest.hexdigest()
 
 
-def node_hashes(graph: dgl.DGLGraph, label: Tensor, nodes: Tensor) -> np.ndarray:
-    """Two rows: a hash of each node's id, and that plus the hashes of its labels' names."""
-
-    def hashes(texts: Iterable) -> np.ndarray:
-        digests = (hashlib.blake2b(str(text).encode(), digest_size=8).digest() for text in texts)
-        return np.frombuffer(b"".join(digests), "<u8")
-
-    own = label[nodes].numpy()
-    count = own.shape[1] if own.ndim == 2 else own.max(initial=0) + 1
-    classes = hashes(map(class_key, origin_of(graph).classes or map(str, range(count))))
-    ids = hashes(ids_of(graph)[nodes.numpy()].tolist())
-    labels = classes[own] if own.ndim == 1 else own.astype(np.uint64) @ classes
-    return np.stack([ids, ids + labels]).view(np.int64)
+def edges_key(sources: Tensor, targets: Tensor) -> int:
+    """A hash of the numbered edges between different nodes, in any order."""
+    first, second = (ends[sources != targets].numpy(force=True) for ends in (sources, targets))
+    pairs = (first.astype(np.uint64) << np.uint64(32)) + second.astype(np.uint64)
+    for _ in range(2):
+        pairs *= np.uint64(0x9E3779B97F4A7C15)
+        pairs ^= pairs >> np.uint64(29)
+    return int(pairs.sum())

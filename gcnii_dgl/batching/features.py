@@ -1,5 +1,6 @@
 """A graph's features, whole or a few rows at a time."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -38,9 +39,13 @@ class Features:
     def _by_row(self) -> sp.csr_matrix:
         return as_matrix(self.whole)
 
-    def sample(self) -> Tensor:
-        """Every sparse row, or some dense ones, drawn alike whatever the seed."""
+    def sample(self, share: float = 1.0) -> Tensor:
+        """Every sparse row, or some dense ones, drawn alike whatever the seed.
+
+        `share` is this matrix's part of a sample that is drawn from several.
+        """
         count, most = len(self.whole), max(_MIN_SAMPLED_ROWS, _SAMPLED_ELEMENTS // self.width)
+        most = math.ceil(most * share)
         if self.is_sparse or count <= most:
             return self.whole
         drawn = np.random.default_rng(0).choice(count, most, replace=False)

@@ -72,7 +72,7 @@ def packed_ids(ids: np.ndarray) -> tuple[Tensor, dict[int, str]]:
     texts = pa.array(ids, pa.large_string())
     lengths = pc.binary_length(texts).to_numpy()
     fits = lengths <= _ID_BYTES
-    short = texts.filter(fits)
+    short = texts.filter(pa.array(fits))
     data = np.frombuffer(short.buffers()[2] or b"", np.uint8, lengths[fits].sum())
     words.view(np.uint8)[np.arange(_ID_BYTES) < (lengths * fits)[:, None]] = data
     words[~fits, 0], words[~fits, 1] = _HASH, text_hashes(ids[~fits])

@@ -60,33 +60,15 @@ class FeatureScaling(nn.Module):
     @classmethod
     def fitted(cls, sample: np.ndarray | sp.csr_matrix) -> "FeatureScaling":
         """Centre the columns of measurements, and give the columns of counts a common unit."""
-        rows, width = sample.shape
-        is_sparse, matrix = sp.issparse(sample), sp.csc_matrix(sample, dtype=np.float64)
-        matrix.eliminate_zeros()
-        filled, lowest, highest = np.diff(matrix.indptr), matrix.min(0), matrix.max(0)
-        sizes, squashed = _sizes(matrix)
-        is_indicator = np.isclose(np.ravel((highest - lowest).toarray()), sizes, atol=0)
-        is_measured = (filled == rows) | ((filled > rows / 2) & ~is_indicator)
-
-        counted = sizes[~is_measured & (filled > 0)]
-        typical = np.median(counted) if len(counted) else 1.0
-        is_apart = (filled > 0) & ((sizes > typical * _SAME_UNIT) | (sizes < typical / _SAME_UNIT))
-        unit, shift = np.where(is_apart, sizes, typical), np.zeros(width)
-        for column in np.flatnonzero(is_measured):
-            given = matrix.data[matrix.indptr[column] : matrix.indptr[column + 1]]
-            shift[column], unit[column], squashed[column] = _standardising(given, rows, is_sparse)
-        # A text's commonest words are in most rows too, but not in nearly all.
-        has_measurements = (is_measured & (filled >= _NEARLY_ALL * rows)).any()
-        is_bag = width >= _VOCABULARY and not has_measurements and matrix.min() >= 0
-        values: dict[str, object] = {"shift": shift, "unit": unit, "squashed": squashed}
-        values |= {"keeps_zeros": is_sparse, "unit_rows": is_bag}
-        scaling = cls(width)
-        scaling.load_state_dict({k: torch.tensor(v) for k, v in values.items()}, strict=False)
-
-        by_row = matrix.tocsr()
-        feat = csr_tensor(by_row.indptr, by_row.indices, by_row.data, by_row.shape)
-        scaled = sp.csr_matrix(as_matrix(scaling(feat)), dtype=np.float64)
-        variance = scaled.power(2).sum() / rows - np.square(scaled.mean(0)).sum()
+        scaling = cls(sample.shape[1])
+        values = {key: torch.tensor(value) for key, value in _column_rules(sample).items()}
+        scaling.load_state_dict(values, strict=False)
+        if sp.issparse(sample):
+            feat = csr_tensor(sample.indptr, sample.indices, sample.data, sample.shape)
+            scaled = as_matrix(scaling(feat)).astype(np.float64)
+            variance = scaled.data @ scaled.data / sample.shape[0] - np.square(scaled.mean(0)).sum()
+        else:
+            variance = scaling(torch.tensor(sample)).numpy().var(0, np.float64).sum()
         scaling.factor.fill_(SPREAD / max(variance, 1e-2) ** 0.5)
         return scaling
 
@@ -138,13 +120,42 @@ def _survey_again(scaling: FeatureScaling, _: object) -> None:
     scaling._survey()
 
 
+def _column_rules(sample: np.ndarray | sp.csr_matrix) -> dict[str, object]:
+    """The value of each of `FeatureScaling`'s buffers but the factor."""
+    rows, width = sample.shape
+    is_sparse, matrix = sp.issparse(sample), sp.csc_matrix(sample).astype(np.float64)
+    matrix.eliminate_zeros()
+    filled, lowest, highest = np.diff(matrix.indptr), matrix.min(0), matrix.max(0)
+    sizes, squashed = _sizes(matrix)
+    is_indicator = np.isclose(np.ravel((highest - lowest).toarray()), sizes, atol=0)
+    is_measured = (filled == rows) | ((filled > rows / 2) & ~is_indicator)
+
+    counted = sizes[~is_measured & (filled > 0)]
+    typical = np.median(counted) if len(counted) else 1.0
+    is_apart = (filled > 0) & ((sizes > typical * _SAME_UNIT) | (sizes < typical / _SAME_UNIT))
+    unit, shift = np.where(is_apart, sizes, typical), np.zeros(width)
+    for column in np.flatnonzero(is_measured):
+        given = matrix.data[matrix.indptr[column] : matrix.indptr[column + 1]]
+        shift[column], unit[column], squashed[column] = _standardising(given, rows, is_sparse)
+    # A text's commonest words are in most rows too, but not in nearly all.
+    has_measurements = (is_measured & (filled >= _NEARLY_ALL * rows)).any()
+    is_bag = width >= _VOCABULARY and not has_measurements and matrix.min() >= 0
+    columns = {"shift": shift, "unit": unit, "squashed": squashed}
+    return columns | {"keeps_zeros": is_sparse, "unit_rows": is_bag}
+
+
 def _sizes(matrix: sp.csc_matrix) -> tuple[np.ndarray, np.ndarray]:
     """The usual size of each column's non-zeros, and whether that leaves room for huge ones."""
     filled, magnitudes = np.diff(matrix.indptr), np.abs(matrix.data)
-    columns = np.repeat(np.arange(len(filled)), filled)
-    sizes = np.sqrt(np.bincount(columns, magnitudes**2, len(filled)) / filled.clip(1))
+
+    def column_sums(values: np.ndarray) -> np.ndarray:
+        sums = np.zeros(len(filled))
+        sums[filled > 0] = np.add.reduceat(values, matrix.indptr[:-1][filled > 0], dtype=float)
+        return sums
+
+    sizes = np.sqrt(column_sums(magnitudes**2) / filled.clip(1))
     # Only a column whose median is this small needs it, which spares sorting the others.
-    small = np.bincount(columns, magnitudes * _HEAVY_TAIL < sizes[columns], len(filled))
+    small = column_sums(magnitudes < np.repeat(sizes / _HEAVY_TAIL, filled))
     is_heavy = small > filled / 2
     for column in np.flatnonzero(is_heavy):
         sizes[column] = np.median(magnitudes[matrix.indptr[column] : matrix.indptr[column + 1]])

@@ -16,7 +16,7 @@ from gcnii_dgl.data.files import claimed
 from gcnii_dgl.data.graph_labels import class_names
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.buffers import release_spares
-from gcnii_dgl.memory import explaining_shortage
+from gcnii_dgl.memory import explaining_shortage, return_freed_memory
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.processes import Team, seed_torch
@@ -48,6 +48,7 @@ class Job:
         if self.options.resume and self.options.out is None:
             raise InputError("--resume needs --out, the folder of the run to go on with.")
         with explaining_shortage(), ExitStack() as stack:
+            stack.callback(return_freed_memory)
             stack.callback(release_spares)
             if self.options.out is not None:
                 self.team.lead(lambda: stack.enter_context(claimed(self.options.out)))

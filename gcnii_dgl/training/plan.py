@@ -63,8 +63,11 @@ def estimate(options: Any, task: Task, shape: Shape) -> float:
     matrices = _INFERENCE_MATRICES if is_on_cpu else _UNFUSED_INFERENCE_MATRICES
     floats = max(training, matrices * nodes * shape.width) + 4 * nodes * task.num_classes
     floats += _PARAMETER_COPIES * shape.parameters
-    if not is_on_cpu and options.batching == "full" and not features.is_sparse:
-        floats += sum(data.features.whole.numel() for data in task.graphs)  # They are uploaded.
+    if options.batching == "full" and not features.is_sparse:
+        # Every graph's features are uploaded once, and the others' scaled copies are kept too.
+        every = sum(data.features.whole.numel() for data in task.graphs)
+        floats += every * (not is_on_cpu)
+        floats += (every - nodes * features.width) * bool(options.scale_features)
     per_edge: float = _EDGE_BYTES if options.batching == "full" else _SAMPLED_EDGE_BYTES
     per_edge += (48 + shape.width / 2) * weighted
     return _FLOAT * floats + edges * per_edge + _basis_bytes(nodes, shape.eigenvectors)

@@ -64,7 +64,9 @@ class Task:
     @cached_property
     def scaling(self) -> FeatureScaling:
         """Fitted to the training graphs' features."""
-        samples = [as_matrix(data.features.sample()) for data in self.having("train")]
+        features = [data.features for data in self.having("train")]
+        rows = sum(len(each.whole) for each in features)
+        samples = [as_matrix(each.sample(len(each.whole) / rows)) for each in features]
         if any(map(sp.issparse, samples)):
             return FeatureScaling.fitted(sp.vstack(list(map(sp.csr_matrix, samples))))
         return FeatureScaling.fitted(np.vstack(samples))

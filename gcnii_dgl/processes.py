@@ -1,5 +1,6 @@
 """The processes that torchrun started, and what they do together through `torch.distributed`."""
 
+import time
 import atexit
 import os
 import re
@@ -75,7 +76,7 @@ class Team(NamedTuple):
             world_size=self.size,
             timeout=timeout,
         )
-        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        atexit.register(_disconnect)
 
     def sum(self, *values: float) -> list[float]:
         if self.size == 1:
@@ -136,6 +137,14 @@ class Team(NamedTuple):
             seed_torch(int(torch.randint(2**62, ())) + self.rank)
         padded: list[Value | None] = [*items, *[None] * (-len(items) % self.size)]
         return padded[self.rank :: self.size]
+
+
+def _disconnect() -> None:
+    # Gloo's threads need the GIL to free the last exchange's tensors. If they get no turn first,
+    # the wait for them never ends, or the process aborts.
+    time.sleep(0.2)
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def seed_torch(seed: int) -> None:

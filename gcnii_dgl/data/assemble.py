@@ -52,6 +52,8 @@ def assemble(parts: Parts, options: DataOptions, schema: Schema) -> dgl.DGLGraph
     ids = np.arange(parts.count) if parts.ids is None else parts.ids
     source = source_of(own, given, ids, parts.where)
     encoding = schema.encoding or source.fit()
+    if source.kind != "matrix":  # The caller then repeats the edit that the model was trained on.
+        encoding = encoding.get("base", encoding)
     if schema.is_trained and not schema.encoding and encoding["kind"] != "matrix":
         raise InputError(
             "The model does not know how its features were made: it was trained on a graph that "

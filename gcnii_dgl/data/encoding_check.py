@@ -8,6 +8,8 @@ def encoded_width(encoding: Any) -> int:
     """How many features it gives. Raises ValueError if it is not one that `load_graph` writes."""
     match encoding:
         case {"kind": "matrix", "width": int(width), "given": bool()}:
+            if "base" in encoding:
+                encoded_width(encoding["base"])
             if isinstance(encoding.get("made_from", 0), int):
                 return width
         case {"kind": "tokens", "vocabulary": list(names)} | {

@@ -21,7 +21,15 @@ from gcnii_dgl.data.features import (
     size_of,
 )
 from gcnii_dgl.data.fingerprint import edges_key
-from gcnii_dgl.data.origin import Encoding, Origin, ids_of, key_of_encoding, origin_of, origins_of
+from gcnii_dgl.data.origin import (
+    Encoding,
+    Origin,
+    encodings_that_gave,
+    ids_of,
+    key_of_encoding,
+    origin_of,
+    origins_of,
+)
 from gcnii_dgl.data.schema import Schema
 from gcnii_dgl.data.stamps import ID_FIELD, STAMP_FIELD, row_checksums, stamps_of
 from gcnii_dgl.errors import InputError
@@ -40,7 +48,8 @@ def feat_of(graph: Any) -> Tensor:
 def encoding_of(graph: Any) -> Encoding:
     """How the graph's present features were made, for a model that is trained on them.
 
-    Features that were mostly replaced since loading are plain numbers, `made_from` an encoding.
+    Features that were mostly replaced since loading are plain numbers. They were `made_from`
+    the encoding with that key, which is kept as their `base` if it depends on the data's values.
     """
     feat, stamps, origins = feat_of(graph), stamps_of(graph), origins_of(graph)
     matrix = {"kind": Matrix.kind, "width": feat.shape[1], "given": False}
@@ -52,7 +61,10 @@ def encoding_of(graph: Any) -> Encoding:
         if not were_replaced(graph):
             raise loaded_apart()
         return matrix
-    return known if known and not were_replaced(graph) else matrix | {"made_from": keys.pop()}
+    if known and not were_replaced(graph):
+        return known
+    has_base = known is not None and not learns_embeddings(known)
+    return matrix | {"made_from": keys.pop()} | ({"base": known} if has_base else {})
 
 
 def were_replaced(graph: Any) -> bool:
@@ -88,6 +100,10 @@ def features_for(schema: Schema, graph: Any) -> Tensor:
     if encoding.get("given"):
         _check_are_not_the_datas_own(feat, stamps, origins)
     foreign = [(origin, nodes) for origin, nodes in origins if stamps["encoding"][nodes[0]] != key]
+    if "base" in encoding:
+        _check_are_edited_alike(feat, stamps, key)
+    if key and not origins:
+        _check_are_not_copied(feat, key)
     if encoding["kind"] == Matrix.kind:
         return _own_numbers(feat, stamps, foreign)
     return _encoded_again(feat, stamps, foreign, encoding) if foreign else feat
@@ -104,12 +120,37 @@ def _check_are_not_the_datas_own(
                 raise needs_given_features(origin.where)
 
 
+def _check_are_edited_alike(feat: Tensor, stamps: np.ndarray, key: int) -> None:
+    """For a model that was trained on features that were loaded and then edited."""
+    if not (is_encoded := stamps["encoding"] != 0).any():
+        return
+    is_unedited = (row_checksums(feat) == stamps["feat"])[is_encoded].all()
+    if is_unedited or (stamps["encoding"][is_encoded] != key).any():
+        raise InputError(
+            "The model was trained on features that were edited after loading. Load new data with "
+            "load_graph(..., like=model) and make the same edit, or pass the finished features "
+            "with --features."
+        )
+
+
+def _check_are_not_copied(feat: Tensor, key: int) -> None:
+    """For a graph without stamps, whose features may be a copy of those encoded for another."""
+    checksums = row_checksums(feat)
+    keys = encodings_that_gave(checksums[checksums != 0])
+    if keys and key not in keys:
+        raise InputError(
+            "The graph's features were copied from one that is not scaled as the model's training "
+            f"data was. Copy ndata[{ID_FIELD!r}] and ndata[{STAMP_FIELD!r}] too, or load that one "
+            "with load_graph(..., like=model)."
+        )
+
+
 def _own_numbers(feat: Tensor, stamps: np.ndarray, foreign: list[tuple[Origin, Any]]) -> Tensor:
     """For a model that takes plain numbers, which a table's encoded columns are not."""
     encoded = [(origin, nodes) for origin, nodes in foreign if stamps["encoding"][nodes[0]]]
     as_loaded = (row_checksums(feat) == stamps["feat"]) & (stamps["feat"] != 0) if encoded else ()
     for origin, nodes in encoded:
-        if as_loaded[nodes].any():
+        if as_loaded[nodes].mean() > 0.5:
             raise InputError(
                 "The model was trained on features that load_graph did not make, or that were "
                 f"replaced since, and those in {origin.where} are load_graph's. Prepare them as "

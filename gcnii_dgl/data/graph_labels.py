@@ -11,6 +11,8 @@ from gcnii_dgl.data.splits import masks_in
 from gcnii_dgl.data.stamps import key_of_json, label_codes, stamps_of
 from gcnii_dgl.errors import InputError
 
+_CORRECTED_SHARE = 0.1
+
 
 def labels_of(graph: Any) -> Labels:
     """The labels, with the names that they were loaded with unless they were renumbered since.
@@ -39,15 +41,20 @@ def labels_of(graph: Any) -> Labels:
 
 
 def _keep_their_numbers(label: np.ndarray, stamps: np.ndarray) -> bool:
-    """Whether most nodes under each class number had it when they were loaded.
+    """Whether the class numbers still stand for the classes that they were loaded for.
 
-    That holds after labels are added, hidden or corrected, and fails once classes are renumbered.
+    A number has a new meaning if most of its nodes left it, and most of its present ones came from
+    others. Where that befell only a few nodes, their labels were corrected.
     """
     now = label_codes(label)
     both = (now >= 0) & (stamps["label"] >= 0) & (stamps["classes"] != 0)
-    groups = now[both] if label.ndim == 1 else np.zeros(both.sum(), int)
-    kept = np.bincount(groups, now[both] == stamps["label"][both])
-    return bool((2 * kept >= np.bincount(groups)).all())
+    now, before = now[both], stamps["label"][both]
+    if label.ndim == 2:
+        return bool(2 * (now == before).sum() >= len(now))
+    count = max(now.max(initial=0), before.max(initial=0)) + 1
+    has, had, kept = (np.bincount(x, minlength=count) for x in (now, before, now[now == before]))
+    is_reused = (2 * kept < has) & (2 * kept <= had)
+    return bool((is_reused[now] | is_reused[before]).sum() <= _CORRECTED_SHARE * len(now))
 
 
 def _joined(label: np.ndarray, named: list[tuple[Any, np.ndarray]]) -> Labels:

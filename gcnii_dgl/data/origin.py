@@ -57,6 +57,7 @@ class Origin:
     labels_per_class: int | None = None  # Of the split that was drawn.
     fully_supervised: bool = False  # A named data set with one of the ten Geom-GCN splits.
     notes: dict[str, Any] = field(default_factory=dict)  # What was used and ignored.
+    checksums: np.ndarray | None = None  # Of the rows of encoded features.
     key: int = 0
 
     @cached_property
@@ -64,7 +65,8 @@ class Origin:
         """Roughly the memory that this keeps in use."""
         lists = (value for value in (self.encoding or {}).values() if isinstance(value, list))
         names = len(self.long_ids) + len(self.classes or ()) + sum(map(len, lists))
-        return _ORIGIN_BYTES + _NAME_BYTES * names + (self.source.nbytes if self.source else 0)
+        arrays = sum(each.nbytes for each in (self.source, self.checksums) if each is not None)
+        return _ORIGIN_BYTES + _NAME_BYTES * names + arrays
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -111,13 +113,16 @@ def stamp(graph: Any, origin: Origin, ids: np.ndarray, is_drawn: bool, numbering
     count, feat = graph.num_nodes(), graph.ndata["feat"]
     graph.ndata[ID_FIELD], long_ids = stamps.packed_ids(ids)
     key = 1 + secrets.randbelow(2**31 - 1)
-    graph.gcnii_origin = replace(origin, nodes=count, long_ids=long_ids, key=key)  # For pickle.
-    _register(graph.gcnii_origin)
+    encoding = key_of_encoding(origin.encoding)
+    checksums = stamps.row_checksums(feat) if encoding else None
+    origin = replace(origin, nodes=count, long_ids=long_ids, checksums=checksums, key=key)
+    graph.gcnii_origin = origin  # For pickle.
+    _register(origin)
 
     records = np.zeros(count, stamps.STAMP)
     records["origin"], records["row"] = key, np.arange(count)
-    if encoding := key_of_encoding(origin.encoding):
-        records["encoding"], records["feat"] = encoding, stamps.row_checksums(feat)
+    if encoding:
+        records["encoding"], records["feat"] = encoding, checksums
     if origin.classes or numbering:
         records["classes"] = key_of_json(origin.classes) if origin.classes else numbering
         records["label"] = stamps.label_codes(graph.ndata["label"].numpy())
@@ -143,6 +148,16 @@ def origins_of(graph: Any) -> list[tuple[Origin, np.ndarray]]:
     return [(_origins.get(key) or Origin(key=key), nodes) for key, nodes in found if key]
 
 
+def encodings_that_gave(checksums: np.ndarray) -> set[int]:
+    """The keys of the encodings by which any load still in memory made most of these rows."""
+    return {
+        key_of_encoding(origin.encoding)
+        for origin in list(_origins.values())
+        if origin.checksums is not None
+        and 2 * np.isin(checksums, origin.checksums).sum() > len(checksums)
+    }
+
+
 def origin_of(graph: Any) -> Origin:
     """The origin of the graph's first loaded node. Only a whole data set keeps its name."""
     origin, nodes = next(iter(origins_of(graph)), (Origin(), ()))
@@ -155,6 +170,12 @@ def ids_of(graph: Any) -> np.ndarray:
         return np.arange(graph.num_nodes())
     long_ids = (origin.long_ids for origin, _ in origins_of(graph))
     return stamps.unpacked_ids(graph.ndata[ID_FIELD], long_ids)
+
+
+def possible_ids(graph: Any) -> list[np.ndarray]:
+    """`ids_of`, but first, for a cut graph without ids, the numbers that its nodes had before."""
+    is_cut = ID_FIELD not in graph.ndata and dgl.NID in graph.ndata
+    return [*([graph.ndata[dgl.NID].long().numpy(force=True)] if is_cut else []), ids_of(graph)]
 
 
 def has_drawn_split(graph: Any, masks: Masks) -> bool:

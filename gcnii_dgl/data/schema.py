@@ -6,6 +6,8 @@ from typing import Any
 from gcnii_dgl.data.origin import Encoding
 from gcnii_dgl.data.seen import Seen
 
+IF_RESET = " If you reset its weights, `del model.gcnii_schema` makes it forget its training."
+
 
 @dataclass(frozen=True)
 class Schema:

@@ -11,6 +11,7 @@ from gcnii_dgl.data.splits import SPLITS, Masks, is_labelled
 from gcnii_dgl.data.stamps import text_hashes
 
 _NO_NODES = partial(np.empty, 0, np.int64)
+_COMPARED_LABELS, _COMPARED_NODES = 100, 1000
 
 
 def _hashes(ids: np.ndarray, labels: Labels, nodes: np.ndarray) -> np.ndarray:
@@ -62,9 +63,19 @@ class Seen:
         same_id, same_label = map(np.isin, hashes, self.used)
         if not same_id.any():
             return False
-        counts = np.unique((hashes[1] - hashes[0])[same_id], return_counts=True)[1]
-        chance = ((counts / counts.sum()) ** 2).sum()
+        labels, counts = np.unique((hashes[1] - hashes[0])[same_id], return_counts=True)
+        commonest = counts.argsort()[-_COMPARED_LABELS:]
+        # How often each of these labels occurs among the model's own nodes.
+        some = self.used[0, :: 1 + self.used.shape[1] // _COMPARED_NODES]
+        shares = np.isin(labels[commonest, None] + some, self.used[1]).mean(1)
+        chance = shares @ counts[commonest] / counts.sum()
         return bool(same_label[same_id].mean() >= (1 + chance) / 2)
+
+    def likeliest(self, choices: list[np.ndarray], labels: Labels) -> np.ndarray:
+        """The first of these ids for a graph under which it has seen nodes, or else the first."""
+        if len(choices) == 1:
+            return choices[0]
+        return next((ids for ids in choices if self.among(ids, labels).any()), choices[0])
 
     def resplit(self, masks: Masks, ids: np.ndarray, labels: Labels, is_drawn: bool) -> Masks:
         """The split for further training: no seen node is tested, and no trained one validated.

@@ -70,12 +70,18 @@ def _drop_changed_weights(graph: "PreparedGraph") -> None:
 def _note_bias(sample: dgl.DGLGraph, asked: dict[str, Any]) -> None:
     """A block does not record how it was drawn, so `GAIN` does."""
     fanout = asked.get("fanout")
-    if asked.get("prob") is not None or asked.get("edge_dir", "in") != "in":
+    is_weighed = asked.get("prob") is not None or "weight" in asked
+    if is_weighed or asked.get("edge_dir", "in") != "in":
         sample.edata[GAIN] = torch.zeros(sample.num_edges(), device=sample.device)
     elif asked.get("importance_sampling") == 0 and isinstance(fanout, int) and fanout > 0:
         # LABOR takes each edge with the chance fanout / degree, and so may take none of a node's.
         degrees = sample.dstdata[NODE][sample.edges()[1].long(), 1].double()
         sample.edata[GAIN] = 1 / (1 - (1 - fanout / degrees).clamp(min=0) ** degrees)
+
+
+def _has_degrees(graph: Any) -> bool:
+    """True for a prepared graph, and for one that was derived from it."""
+    return isinstance(graph, dgl.DGLGraph) and graph.is_homogeneous and NODE in graph.ndata
 
 
 def _sampling(sample: Callable[..., Any]) -> Callable[..., Any]:
@@ -84,9 +90,10 @@ def _sampling(sample: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(sample)
     def checked(graph: Any, *args: Any, **kwargs: Any) -> Any:
-        if not isinstance(graph, PreparedGraph) or NODE not in graph.ndata:
+        if not _has_degrees(graph):
             return sample(graph, *args, **kwargs)
-        _drop_changed_weights(graph)
+        if isinstance(graph, PreparedGraph):
+            _drop_changed_weights(graph)
         asked = signature.bind(graph, *args, **kwargs)
         asked.apply_defaults()
         if graph.idtype == torch.int32 and "mapping" in asked.arguments:
@@ -95,6 +102,19 @@ def _sampling(sample: Callable[..., Any]) -> Callable[..., Any]:
         result = sample(*asked.args, **asked.kwargs)
         if NODE in (drawn := result[0] if isinstance(result, tuple) else result).dstdata:
             _note_bias(drawn, asked.arguments)
+        return result
+
+    return checked
+
+
+def _shadow_sampling(sample: Callable[..., Any]) -> Callable[..., Any]:
+    """ShaDow cuts its subgraph anew, which drops the note on how its nodes were drawn."""
+
+    @functools.wraps(sample)
+    def checked(sampler: Any, *args: Any, **kwargs: Any) -> Any:
+        result = sample(sampler, *args, **kwargs)
+        if _has_degrees(result[-1]):
+            _note_bias(result[-1], {"prob": sampler.prob})
         return result
 
     return checked
@@ -120,6 +140,9 @@ def _watch_samplers() -> None:
     for module, name in ("neighbor", "_sample_neighbors"), ("labor", "_sample_labors"):
         if function := getattr(owner := sys.modules.get(f"dgl.sampling.{module}"), name, None):
             setattr(owner, name, _sampling(function))
+    dgl.sampling.select_topk = _sampling(dgl.sampling.select_topk)
+    shadow = dgl.dataloading.ShaDowKHopSampler
+    shadow.sample = _shadow_sampling(shadow.sample)
 
 
 _watch_samplers()

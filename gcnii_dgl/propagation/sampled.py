@@ -33,6 +33,7 @@ def sampled_propagation(
     self_loops: bool,
 ) -> Propagation:
     """`weights` is the checked form of the user's `edge_weight`."""
+    _check_is_uniform(graph)
     num_sources, num_targets = graph.num_src_nodes(), graph.num_dst_nodes()
     nodes = graph.dstdata[NODE]
     if not torch.equal(graph.srcdata[NODE][:num_targets], nodes):
@@ -74,14 +75,16 @@ def sampled_propagation(
 def _gains(block: dgl.DGLGraph, targets: Tensor) -> Tensor:
     """For each destination node, the factor that makes up for the way that it was sampled."""
     gains = torch.ones(block.num_dst_nodes(), dtype=torch.float64, device=targets.device)
-    if (by_edge := block.edata.get(GAIN)) is None:
-        return gains
-    if not by_edge.all():
+    by_edge = block.edata.get(GAIN)
+    return gains if by_edge is None else gains.index_put((targets.long(),), by_edge)
+
+
+def _check_is_uniform(sample: dgl.DGLGraph) -> None:
+    if GAIN in sample.edata and not sample.edata[GAIN].all():
         raise InputError(
-            "This block was sampled with prob=, mask= or edge_dir='out', so its sums would be "
-            "biased. Sample incoming edges uniformly, and pass the weights as edge_weight."
+            "This sample was drawn with prob=, mask=, a top k or edge_dir='out', so its sums would "
+            "be biased. Sample incoming edges uniformly, and pass the weights as edge_weight."
         )
-    return gains.index_put((targets.long(),), by_edge)
 
 
 def _totals(

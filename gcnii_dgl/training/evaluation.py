@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gcnii_dgl.data.classes import Labels
 from gcnii_dgl.data.graph_labels import check_some_are_known, labels_for
-from gcnii_dgl.data.origin import has_drawn_split, ids_of, origin_of
+from gcnii_dgl.data.origin import has_drawn_split, origin_of, possible_ids
 from gcnii_dgl.data.schema import schema_of
 from gcnii_dgl.data.splits import is_labelled, masks_in
 from gcnii_dgl.declare import suggestion
@@ -103,7 +103,8 @@ def _chosen_nodes(
     which = "labelled nodes" if mask is None else f"{subset.replace('unseen', 'test')} nodes"
     nodes = np.flatnonzero(known if mask is None else known & mask)
     if subset == "unseen":
-        seen = schema_of(model).seen.among(ids_of(graph), labels)[nodes]
+        record = schema_of(model).seen
+        seen = record.among(record.likeliest(possible_ids(graph), labels), labels)[nodes]
         if seen.any():
             nodes, which = nodes[~seen], f"{which} not used in training"
     if not len(nodes):

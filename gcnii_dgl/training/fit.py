@@ -106,6 +106,8 @@ def checked_options(model: str | nn.Module, options: dict[str, Any]) -> Options:
                 f"{name} describes a model to build, and this one is built. Leave it out, or "
                 "set it in your own model."
             )
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise InputError("The model has lazy layers. Call it once first, so that they get weights.")
     given = checked(Options, options)
     has_layer_group = isinstance(model, Model) and model.parameter_groups()[0]["params"]
     if given.layer_decay is not None and not has_layer_group:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from gcnii_dgl.batching.batch import Batch, Feed, call, device_of
+from gcnii_dgl.data.schema import IF_RESET, schema_of
 from gcnii_dgl.errors import DivergedError, InputError
 from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.nn.statistics import statistics_of
@@ -181,6 +182,7 @@ class Trainer:
                 f"The model gives logits of shape {tuple(logits.shape)}, but the labels have "
                 f"{len(self.classes)} classes. It needs an output for each, and has none for "
                 f"{lacking!r}. Train a new model, or leave those nodes unlabelled."
+                f"{IF_RESET * schema_of(self.model).is_trained}"
             )
 
     def _finite(self, loss: float, split: str, epoch: int) -> float:

@@ -25,8 +25,8 @@ from gcnii_dgl.data.graph_inputs import (
 )
 from gcnii_dgl.data.graph_labels import labels_of, labels_to_train_on
 from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.data.origin import Origin, has_drawn_split, ids_of, origin_of
-from gcnii_dgl.data.schema import Schema
+from gcnii_dgl.data.origin import Origin, has_drawn_split, ids_of, origin_of, possible_ids
+from gcnii_dgl.data.schema import IF_RESET, Schema
 from gcnii_dgl.data.seen import Seen
 from gcnii_dgl.data.splits import Masks, check_disjoint, choose_split, is_labelled, masks_in
 from gcnii_dgl.errors import InputError
@@ -100,15 +100,14 @@ class Task:
 
     def _seen(self) -> list[Seen]:
         """Each graph's share. Among several graphs, a node's number does not identify it."""
-        return [
-            Seen.of(
-                ids,
-                Labels(data.label.numpy(), self.schema.classes),
-                {split: nodes.numpy() for split, nodes in data.nodes.items()},
-            )
-            for data in self.graphs
-            if (ids := ids_of(data.graph)).dtype.kind != "i" or len(self.graphs) == 1
-        ]
+        shares = []
+        for data in self.graphs:
+            labels = Labels(data.label.numpy(), self.schema.classes)
+            ids = self.schema.seen.likeliest(possible_ids(data.graph), labels)
+            if ids.dtype.kind != "i" or len(self.graphs) == 1:
+                nodes = {split: nodes.numpy() for split, nodes in data.nodes.items()}
+                shares.append(Seen.of(ids, labels, nodes))
+        return shares
 
     def labels(self, split: str) -> Tensor:
         return torch.cat([data.label[data.nodes[split]] for data in self.having(split)])
@@ -218,6 +217,7 @@ def count_classes(task: Task, trained: Schema) -> int:
                 f"{task.origin.where} has no labelled {word} nodes"
                 f"{' that the model was not trained on' * (task.is_further and split == 'val')}. "
                 f"Label more nodes, or put some in that split (ndata['{split}_mask'])."
+                f"{IF_RESET * task.is_further}"
             )
     train = task.labels("train")
     if task.is_multilabel and task.schema.classes is None:
@@ -250,7 +250,8 @@ def labelled_graph(
     if not split and not masks.keys() >= {"train", "val"}:
         masks = choose_split(masks, labels.values, DataOptions(seed=seed), "The graph")
     if schema.seen.used.size:
-        masks = schema.seen.resplit(masks, ids_of(graph), labels, is_drawn and not split)
+        ids = schema.seen.likeliest(possible_ids(graph), labels)
+        masks = schema.seen.resplit(masks, ids, labels, is_drawn and not split)
     nodes = {name: torch.from_numpy(np.flatnonzero(mask & known)) for name, mask in masks.items()}
     nodes = {name: ids for name, ids in nodes.items() if len(ids)}
     return LabelledGraph(graph, features, weights, torch.from_numpy(labels.values), nodes)

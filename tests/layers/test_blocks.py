@@ -72,6 +72,11 @@ def test_labor_is_unbiased_where_a_node_often_draws_no_neighbour():
         lambda graph, seeds: dgl.to_block(graph.sample_neighbors(seeds, 2, "in", "p"), seeds),
         lambda *on: dgl.to_block(dgl.sampling.sample_neighbors(*on, 2, prob="p"), on[1]),
         lambda *on: dgl.to_block(dgl.sampling.sample_labors(*on, 2, prob="p")[0], on[1]),
+        lambda *on: dataloading.ShaDowKHopSampler([2], prob="p").sample(*on)[2],
+        lambda graph, seeds: dgl.to_block(dgl.sampling.select_topk(graph, 2, "p", seeds), seeds),
+        lambda graph, seeds: dataloading.NeighborSampler([2], prob="p").sample(
+            graph.subgraph(graph.nodes()), seeds
+        )[2][0],
     ],
 )
 def test_a_block_that_was_not_drawn_uniformly_is_refused(sample):

@@ -163,3 +163,16 @@ def test_cora_with_thirty_more_labels(real_data):
     more = load_graph(nodes=nodes, like=first.model, **options)
     again = fit(more, first.model, epochs=1, lr=0)
     assert again.test_accuracy == pytest.approx(first.test_accuracy, abs=0.006)
+
+
+def test_a_module_forgets_its_training_when_told_to():
+    graph = communities()
+    model = fit(graph, layers=1, epochs=2).model
+    graph.ndata["val_mask"], graph.ndata["train_mask"] = (
+        graph.ndata["train_mask"],
+        graph.ndata["val_mask"],
+    )
+    with pytest.raises(InputError, match=r"del model\.gcnii_schema"):
+        fit(graph, model, epochs=2)
+    del model.gcnii_schema
+    assert len(fit(graph, model, epochs=2).history) == 2

@@ -17,7 +17,7 @@ from helpers import assert_close, assert_same_by_id, by_id, communities, tables
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gcnii_dgl import InputError, evaluate, fit, load_graph, predict, predict_table
+from gcnii_dgl import InputError, describe, evaluate, fit, load_graph, predict, predict_table
 
 SMALL = {"layers": 2, "hidden": 16, "epochs": 30}
 
@@ -125,6 +125,51 @@ def test_edited_features_are_used_if_they_are_the_models_and_else_refused():
     graph.ndata["feat"][3, 0] += 2
     with pytest.raises(InputError, match=r"node 3.*like=model"):
         predict(model, graph)
+
+
+def test_a_model_that_was_trained_on_edited_features_takes_only_such():
+    def edited(graph):
+        graph.ndata["feat"] = 2 * graph.ndata["feat"] + 1
+        return graph
+
+    model = fit(edited(loaded(*tables())), **SMALL).model
+    for wrong in loaded(*tables()), edited(loaded(*new_tables())):
+        with pytest.raises(InputError, match=r"like=model\) and make the same edit"):
+            predict(model, wrong)
+    expected = edited(loaded(*new_tables(), like=trained()))
+    actual = predict(model, edited(loaded(*new_tables(), like=model)))
+    assert_close(actual, model(expected, expected.ndata["feat"]).detach())
+
+
+def test_features_that_were_copied_without_their_stamps_are_right_or_refused():
+    def bare(graph):
+        return dgl.batch([graph], ndata=["feat", "label"])
+
+    with pytest.raises(InputError, match=r"copied from one.*like=model"):
+        predict(trained(), bare(loaded(*new_tables())))
+    graph = loaded(*new_tables(), like=trained())
+    assert_close(predict(trained(), bare(graph)), predict(trained(), graph))
+
+
+def test_class_names_outlast_corrections_and_not_a_renumbering():
+    edges, nodes = new_tables()
+    nodes = pd.concat([nodes[nodes.label == "red"], nodes[nodes.label == "green"][:1]])
+    graph = loaded(*only(edges, nodes))
+    graph.ndata["label"][:2] = graph.ndata["label"][-1].item()
+    assert describe(graph)["classes"] == {"green": 3, "red": 38}
+    graph.ndata["label"] = 1 - graph.ndata["label"]
+    assert describe(graph)["classes"] == {"0": 38, "1": 3}
+
+
+def test_seen_nodes_are_known_in_a_cut_graph_without_ids():
+    graph = communities()
+    model, test = fit(graph, **SMALL).model, graph.ndata["test_mask"]
+    for split in "train", "val", "test":
+        del graph.ndata[f"{split}_mask"]
+    assert evaluate(model, graph.subgraph(range(1, 240)))["nodes"] == test[1:].sum()
+    one_class = graph.subgraph(graph.ndata["label"] == 1)
+    one_class.ndata["label"][:4] = 0
+    assert evaluate(model, one_class)["nodes"] == test[1::3].sum()
 
 
 def test_old_nodes_keep_their_ids_when_one_is_removed_and_one_added():

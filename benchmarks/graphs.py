@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from gcnii_dgl import load_graph
-from gcnii_dgl.data.download import data_folder
+from gcnii_dgl.data.named.download import data_folder
 
 import dgl  # isort: skip
 

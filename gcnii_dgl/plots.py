@@ -11,7 +11,7 @@ import pandas as pd
 from torch import nn
 
 from gcnii_dgl.data.files import replacing
-from gcnii_dgl.data.graph_labels import labels_of
+from gcnii_dgl.data.meaning.labels import labels_of
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError, needs_extra
 from gcnii_dgl.nn.response import frequency_response

@@ -1,9 +1,9 @@
 """The processes that torchrun started, and what they do together through `torch.distributed`."""
 
-import time
 import atexit
 import os
 import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta

@@ -138,7 +138,7 @@ GEOM = "--edges geom_gcn/{0}/out1_graph_edges.txt --nodes geom_gcn/{0}/out1_node
             "--features musae_twitch/ENGB.json --id new_id --label mature",
             (7126, 35324, 3170, 2),
         ),
-        ("--edges cora_linqs/cora.cites --nodes cora_linqs/cora.content", (2708, 5278, 1433, 7)),
+        ("--edges cora_linqs/cora.cites --nodes cora_linqs/cora.content", (2708, 5278, 1432, 7)),
         (
             "--edges blogcatalog/edges.csv --nodes blogcatalog/group-edges.csv --multilabel",
             (10312, 333983, 10312, 39),

@@ -22,7 +22,12 @@ from gcnii_dgl import (
     predict,
 )
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings(
+    "error",
+    "ignore:::matplotlib._fontconfig_pattern",
+    "ignore:::matplotlib._mathtext",
+    "ignore:::pyparsing.util",
+)
 
 
 @pytest.fixture

@@ -58,7 +58,7 @@ state = lambda: (list(warnings.filters), csv.field_size_limit())
 before = state()
 import gcnii_dgl
 print(state() == before)
-import dgl, numba, pandas, pyarrow, pymetis, scipy.sparse, torch  # These have filters of their own.
+import dgl, numba, pandas, pyarrow, pymetis, scipy.sparse, sympy, torch  # They set filters.
 before = state()
 gcnii_dgl.fit, gcnii_dgl.load_graph
 print(state() == before)

@@ -30,7 +30,9 @@ _JSON = typer.Option(False, "--json", help="Print one JSON object.")
 _BATCH_SIZE = typer.Option(None, help="Nodes at a time, in each layer.", show_default=False)
 _SUBSET = typer.Option("unseen", help=f"The nodes to score: {' | '.join(SUBSETS)}.")
 # A trained model has settled these.
-_SETTLED = ("feature_columns", "ignore_columns", "categorical", "labels_per_class", "seed")
+_SETTLED = (
+    *("feature_columns", "categorical", "labels_per_class", "seed", "task", "one_node_type"),
+)
 _DEVICE = [each for each in fields(Options) if each.name == "device"]
 _PLOTS = ("history", "depth", "energy", "filter", "confusion", "embeddings")
 _INTERRUPTED = 130
@@ -83,7 +85,7 @@ def partition(
 
 
 @app.command()
-@with_options(DataOptions, without=(*_SETTLED, "split"), also=_DEVICE)
+@with_options(DataOptions, without=(*_SETTLED, "split", "split_by"), also=_DEVICE)
 def predict(
     run: Path = _RUN,
     data: str | None = DATA,
@@ -101,9 +103,14 @@ def predict(
 
     extras = {"probabilities": probabilities, "embeddings": embeddings}
     table = gcnii_dgl.predict_table(model, graph, batch_size, **extras)
-    if Team.current().is_lead:
-        write_table(table, out)
+    guarded = write_table(table, out) if Team.current().is_lead else 0
     show(f"Wrote {len(table):,} predictions to {out}.", err=True)
+    if guarded:
+        show(
+            f"{guarded:,} ids or labels got a ' in front, so that no spreadsheet runs them as "
+            "formulas. Parquet keeps them exact: end --out in .parquet.",
+            err=True,
+        )
 
 
 @app.command()

@@ -17,7 +17,7 @@ from gcnii_dgl.training.options import Options
 
 DATA = typer.Argument(
     None,
-    help="cora, citeseer, pubmed, chameleon, cornell, texas or wisconsin; a .npz or .bin file; a "
+    help="cora, citeseer, pubmed, chameleon, cornell, texas or wisconsin; a graph file; a "
     "folder of parts or of a CSVDataset. Default: the tables in --edges and --nodes, or else the "
     "built-in graph, digits.",
     show_default=False,

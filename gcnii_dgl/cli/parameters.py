@@ -28,7 +28,9 @@ def with_options(
 
 
 def _parameter(option: Field) -> inspect.Parameter:
-    kind = next((t for t in _PLAIN_TYPES if option.type in (t, t | None)), str)
+    kind: Any = next((t for t in _PLAIN_TYPES if option.type in (t, t | None)), str)
+    if option.type == tuple[str, ...] | None:  # A repeated flag adds to the list.
+        kind = list[str]
     flag = option.name.rstrip("_").replace("_", "-")
     is_switch = kind is bool and option.default is not False
     shown = option.default not in (None, False) or (option.default == 0 and kind is int)
@@ -46,4 +48,5 @@ def _parameter(option: Field) -> inspect.Parameter:
 def given(declared: Any, options: dict[str, Any]) -> dict[str, Any]:
     """The values on the command line that belong to these options."""
     names = (each.name for each in fields(declared))
-    return {name: options[name] for name in names if options.get(name) is not None}
+    values = {name: options[name] for name in names if options.get(name) not in (None, [])}
+    return {name: ",".join(v) if isinstance(v, list) else v for name, v in values.items()}

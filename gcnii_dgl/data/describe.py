@@ -6,9 +6,9 @@ import dgl
 import numpy as np
 import torch
 
-from gcnii_dgl.data.graph_labels import labels_of
-from gcnii_dgl.data.origin import has_drawn_split, origin_of
-from gcnii_dgl.data.splits import SPLITS, is_labelled, masks_in
+from gcnii_dgl.data.meaning.labels import labels_of
+from gcnii_dgl.data.meaning.origin import has_drawn_split, origin_of
+from gcnii_dgl.data.meaning.splits import SPLITS, is_labelled, masks_in
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation.edges import checked_edges, is_merged
 

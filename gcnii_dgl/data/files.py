@@ -35,17 +35,19 @@ def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except UnicodeError:
         raise InputError(
-            f"{path} is not UTF-8 text. Save it as UTF-8 (CSV UTF-8 in Excel)."
+            f"{path} is not UTF-8 text, or not in the encoding that was named. Use --encoding "
+            "cp1252 for Excel's plain CSV in Western Europe and America, or name another, such as "
+            "utf-16."
         ) from None
     except damage as error:
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
         raise InputError(f"Cannot read {path}: {reason}") from error
 
 
-def check_archive_fits(path: Path) -> None:
-    """Refuse a .npz file that would fill the memory when it is unpacked."""
-    with zipfile.ZipFile(path) as archive:
-        check_fits(sum(member.file_size for member in archive.infolist()), str(path))
+def check_archive_fits(file: Any, where: str) -> None:
+    """Refuse a zip archive, given by its path or open, that would fill the memory if unpacked."""
+    with zipfile.ZipFile(file) as archive:
+        check_fits(sum(member.file_size for member in archive.infolist()), where)
 
 
 def writable_folder(out: Any) -> Path:

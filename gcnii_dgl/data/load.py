@@ -1,44 +1,40 @@
-"""`load_graph`: choose the reader."""
+"""`load_graph`: read the format, join its tables, and assemble the graph."""
 
+import codecs
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import dgl
-import scipy.sparse as sp
 from torch import nn
 
-from gcnii_dgl.data import archives, geom_gcn, objects, planetoid
-from gcnii_dgl.data.assemble import Parts, assemble
-from gcnii_dgl.data.files import PARTITION_FILE, is_path
+from gcnii_dgl.data.files import is_path
+from gcnii_dgl.data.formats.choose import read_graph, read_node_table
+from gcnii_dgl.data.formats.found import Arrays, Request, Tables
+from gcnii_dgl.data.formats.streams import STANDARD_INPUT
+from gcnii_dgl.data.graph import join, node_table
+from gcnii_dgl.data.graph.assemble import assemble
+from gcnii_dgl.data.graph.matrix_table import matrix_in
+from gcnii_dgl.data.meaning.schema import schema_of
+from gcnii_dgl.data.meaning.splits import count_splits
+from gcnii_dgl.data.named import geom_gcn, planetoid
 from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.data.schema import Schema, schema_of
-from gcnii_dgl.data.splits import count_splits
 from gcnii_dgl.declare import checked, suggestion
 from gcnii_dgl.errors import InputError
 
 NAMES = ("digits", *planetoid.NAMES, *geom_gcn.NAMES)
-_TABLE_OPTIONS = (
-    "nodes",
-    "id",
-    "source",
-    "target",
-    "split_column",
-    "feature_columns",
-    "ignore_columns",
-    "categorical",
-    "edge_header",
-    "node_header",
-)
+_FOR_EDGE_TABLES = ("source", "target", "edge_header")
+_FOR_NODE_TABLES = ("id", "split_column", "split_by", "categorical", "node_header")
+_FOR_FIELDS = ("label", "weight", "feature_columns", "ignore_columns", "unlabelled")
 
 
 def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGLGraph:
     """A DGLGraph with ndata feat, label, train_mask, val_mask and test_mask.
 
     Args:
-        data: A data set's name; the path of a .npz or .bin file or of a CSVDataset folder; or a
-            DGL, SciPy or NetworkX graph. Leave it out to give `edges` and `nodes`, or for the
-            built-in graph.
+        data: A data set's name; the path of a graph file or of a CSVDataset folder; or a DGL,
+            SciPy or NetworkX graph. Leave it out to give `edges` and `nodes`, or for the built-in
+            graph.
         like: A trained model. The data is then read as its training data was, and needs no labels.
         options: Those of `DataOptions`, as on the command line.
 
@@ -50,96 +46,70 @@ def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGL
         >>> graph.num_edges(), graph.ndata["label"].tolist()
         (4, [0, 1, -1])
     """
+    request = _request(like, options)
+    if data is not None and request.options.edges is not None:
+        raise InputError("Give DATA or --edges, not both.")
+    found, chosen = _read(data, request), request.options
+    if "split" in request.remembered and (
+        chosen.labels_per_class or count_splits(found.masks) <= (chosen.split or 0)
+    ):
+        chosen = replace(chosen, split=None)  # The model's split is not among this data's.
+    return assemble(found, chosen, request.schema)
+
+
+def _request(like: Any, options: dict[str, Any]) -> Request:
     if not isinstance(like, nn.Module | None):
         raise InputError(f"like must be run.model or from load_model, not a {type(like).__name__}.")
     schema, given = schema_of(like), checked(DataOptions, options)
-    if data is not None and given.edges is not None:
-        raise InputError("Give DATA or --edges, not both.")
+    try:
+        codecs.decode(b"", given.encoding or "utf-8") + ""
+    except (LookupError, TypeError):
+        raise InputError(f"Unknown encoding {given.encoding!r}. Try cp1252 or utf-16.") from None
     remembered = {name: value for name, value in schema.reading.items() if hasattr(given, name)}
-    if given.edges is None:  # Other data names its own ids and edges.
-        remembered = {k: v for k, v in remembered.items() if k not in _TABLE_OPTIONS}
     explicit = {name: value for name, value in options.items() if value is not None}
-    chosen, optional = checked(DataOptions, remembered | explicit), remembered.keys() - explicit
-    found = _read(data, chosen, optional, schema)
-    if isinstance(found, DataOptions):
-        from gcnii_dgl.data.tables import read_tables
+    chosen = checked(DataOptions, remembered | explicit)
+    return Request(chosen, frozenset(remembered.keys() - explicit), schema)
 
-        parts = read_tables(found, optional, schema)
-    elif unused := [name for name in _not_for(data) if getattr(given, name) is not None]:
-        raise InputError(f"--{unused[0].replace('_', '-')} applies to tables. Give --edges too.")
-    else:
-        parts = found
-    if "split" in optional and (
-        given.labels_per_class or count_splits(parts.masks) <= remembered["split"]
+
+def _read(data: Any, request: Request) -> Arrays:
+    options = request.options
+    if options.edges is None and (
+        data is None or (isinstance(data, str) and data.lower() in NAMES)
     ):
-        chosen = replace(chosen, split=None)  # The model's split is not among this data's.
-    return assemble(parts, chosen, schema)
-
-
-def _is_dgl_file(path: Path) -> bool:
-    return path.suffix.lower() in (".bin", ".dgl")
-
-
-def _not_for(data: Any) -> tuple[str, ...]:
-    """The options that mean nothing for data that is not tables. A DGL graph has named fields."""
-    has_fields = _is_dgl_file(Path(data)) if is_path(data) else data is not None
-    return (
-        _TABLE_OPTIONS
-        if has_fields and not sp.issparse(data)
-        else (*_TABLE_OPTIONS, "label", "weight")
-    )
-
-
-def _read(
-    data: Any, options: DataOptions, optional: set[str], schema: Schema
-) -> Parts | DataOptions:
-    """The graph's parts, or the options with which to read it as two tables."""
-    if options.edges is not None:
-        return options
-    if data is None or (isinstance(data, str) and data.lower() in NAMES):
         if data is None and options.features is not None:
             raise InputError("--features needs a graph. Give DATA or --edges too.")
+        _check_unused(request, "nodes", *_FOR_EDGE_TABLES, *_FOR_NODE_TABLES, *_FOR_FIELDS)
         return _named((data or "digits").lower(), options.split)
-    if is_path(data):
-        return _from_path(Path(data), options, optional, schema)
-    if sp.issparse(data):
-        parts = objects.from_scipy(data)
-        return parts if options.nodes is None else objects.with_edge_table(parts, options)
-    if (
-        hasattr(data, "adjacency")
-        and hasattr(data, "is_multigraph")
-        and not isinstance(data, dgl.DGLGraph)
-    ):
-        return objects.networkx_options(data, options)
-    if isinstance(data, dgl.DGLGraph | dgl.data.DGLDataset | list | tuple):
-        return objects.from_dgl(data, options, optional, schema)
-    raise InputError(
-        f"Cannot read a graph from a {type(data).__name__}. For tables, use edges= and nodes=."
-    )
+    if is_path(data) and data != STANDARD_INPUT and not Path(data).exists():
+        raise InputError(f"{data} is neither a file nor a data set. {suggestion(str(data), NAMES)}")
+    found = read_graph(options.edges if data is None else data, request)
+    nodes = found.nodes if isinstance(found, Tables) else None
+    if options.nodes is not None:
+        nodes = node_table.with_header_settled(read_node_table(options.nodes, request), options)
+    if nodes is None:
+        _check_unused(request, *_FOR_NODE_TABLES)
+    if isinstance(found, Tables):
+        if (matrix := matrix_in(found.edges, request)) is None:
+            return join.from_tables(found.edges, nodes, request)
+        found = matrix
+    _check_unused(request, *_FOR_EDGE_TABLES)
+    if nodes is not None and (found.feat is not None or found.label is not None):
+        raise InputError(f"{found.where} has its own labels or features. Leave out --nodes.")
+    return found if nodes is None else join.with_node_table(found, nodes, request)
 
 
-def _named(name: str, split: int | None) -> Parts:
+def _check_unused(request: Request, *names: str) -> None:
+    if unused := [name for name in names if request.given(name) is not None]:
+        flag = unused[0].replace("_", "-")
+        raise InputError(f"--{flag} applies to tables. Give them with --edges and --nodes.")
+
+
+def _named(name: str, split: int | None) -> Arrays:
     if name == "digits":
-        from gcnii_dgl.data import digits
+        from gcnii_dgl.data.named import digits
 
         return digits.load()
     if name in geom_gcn.NAMES:
         return geom_gcn.load(name)
-    parts = planetoid.load(name)
-    return parts if split is None else geom_gcn.with_splits(parts, name)
-
-
-def _from_path(
-    path: Path, options: DataOptions, optional: set[str], schema: Schema
-) -> Parts | DataOptions:
-    if not path.exists():
-        raise InputError(f"{path} is neither a file nor a data set. {suggestion(str(path), NAMES)}")
-    if (path / PARTITION_FILE).is_file():
-        raise InputError(f"{path} holds parts, which only train, predict and load_part take.")
-    if path.is_dir():
-        return archives.csv_dataset_options(path, options)
-    if path.suffix.lower() == ".npz":
-        return archives.read_npz(path)
-    if _is_dgl_file(path):
-        return objects.from_dgl(archives.read_bin(path), options, optional, schema, str(path))
-    raise InputError(f"{path} is not a .npz or .bin graph. Give tables with --edges and --nodes.")
+    found = planetoid.load(name)
+    return found if split is None else geom_gcn.with_splits(found, name)

@@ -182,9 +182,10 @@ def to_csr(feat: Tensor) -> Tensor:
         return feat.to_sparse_csr()
 
 
-def as_matrix(feat: Tensor) -> np.ndarray | sp.csr_matrix:
+def as_matrix(feat: Tensor, keeps_float64: bool = False) -> np.ndarray | sp.csr_matrix:
     if feat.layout is torch.strided:
-        return feat.float().numpy(force=True)
+        is_kept = keeps_float64 and feat.dtype == torch.float64
+        return (feat if is_kept else feat.float()).numpy(force=True)
     csr = to_csr(feat)
     parts = csr.values(), csr.col_indices(), csr.crow_indices()
     return sp.csr_matrix(tuple(part.numpy(force=True) for part in parts), shape=csr.shape)

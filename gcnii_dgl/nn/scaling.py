@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -41,7 +42,7 @@ class FeatureScaling(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.register_buffer("shift", torch.zeros(width))
+        self.register_buffer("shift", torch.zeros(width, dtype=torch.float64))
         self.register_buffer("unit", torch.ones(width))
         self.register_buffer("squashed", torch.zeros(width, dtype=torch.bool))
         self.register_buffer("factor", torch.ones(()))
@@ -50,6 +51,14 @@ class FeatureScaling(nn.Module):
         self._results: WeakIdKeyDictionary | None = None
         self._survey()
         self.register_load_state_dict_post_hook(_survey_again)
+
+    def _apply(self, *arguments: Any, **options: Any) -> "FeatureScaling":
+        """Cast and move as torch does, but keep the shift exact: it may dwarf the unit."""
+        shift = self.shift
+        super()._apply(*arguments, **options)
+        if not shift.is_meta:
+            self.shift = shift.to(self.unit.device)
+        return self
 
     def _survey(self) -> None:
         """Which steps can be skipped. Asking on each call would make a GPU wait."""
@@ -63,9 +72,9 @@ class FeatureScaling(nn.Module):
         scaling = cls(sample.shape[1])
         values = {key: torch.tensor(value) for key, value in _column_rules(sample).items()}
         scaling.load_state_dict(values, strict=False)
-        if sp.issparse(sample):
+        if not isinstance(sample, np.ndarray):
             feat = csr_tensor(sample.indptr, sample.indices, sample.data, sample.shape)
-            scaled = as_matrix(scaling(feat)).astype(np.float64)
+            scaled = sp.csr_matrix(as_matrix(scaling(feat)), dtype=np.float64)
             variance = scaled.data @ scaled.data / sample.shape[0] - np.square(scaled.mean(0)).sum()
         else:
             variance = scaling(torch.tensor(sample)).numpy().var(0, np.float64).sum()
@@ -88,12 +97,14 @@ class FeatureScaling(nn.Module):
                 f"{len(self.unit)} features for each node."
             )
         if self._results is None or feat.requires_grad:
-            return self._scaled(feat.to(self.unit.dtype))
+            return self._scaled(feat)
         if feat not in self._results:
-            self._results[feat] = self._scaled(feat.to(self.unit.dtype))
+            self._results[feat] = self._scaled(feat)
         return self._results[feat]
 
     def _scaled(self, feat: Tensor) -> Tensor:
+        is_fine = feat.dtype == torch.float64 and feat.layout is torch.strided
+        feat = feat if is_fine else feat.to(self.unit.dtype)
         if feat.layout is torch.strided or feat.requires_grad or not self._keeps_zeros:
             out = self._by_column(feat.to_dense(), None)
             return (nn.functional.normalize(out) if self._unit_rows else out).mul(self.factor)
@@ -109,10 +120,10 @@ class FeatureScaling(nn.Module):
         def pick(by_column: Tensor) -> Tensor:
             return by_column if columns is None else by_column.index_select(0, columns)
 
-        out = values - pick(self.shift) if self._shifts else values
+        out = values - pick(self.shift.to(values.dtype)) if self._shifts else values
         if self._shifts and self._keeps_zeros:
             out = out * (values != 0)
-        out = out / pick(self.unit)
+        out = out.to(self.unit.dtype) / pick(self.unit)
         return out.asinh().where(pick(self.squashed), out) if self._squashes else out
 
 

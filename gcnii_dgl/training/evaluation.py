@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gcnii_dgl.data.classes import Labels
-from gcnii_dgl.data.graph_labels import check_some_are_known, labels_for
-from gcnii_dgl.data.origin import has_drawn_split, origin_of, possible_ids
-from gcnii_dgl.data.schema import schema_of
-from gcnii_dgl.data.splits import is_labelled, masks_in
+from gcnii_dgl.data.meaning.classes import Labels
+from gcnii_dgl.data.meaning.labels import check_some_are_known, labels_for
+from gcnii_dgl.data.meaning.origin import has_drawn_split, origin_of, possible_ids
+from gcnii_dgl.data.meaning.schema import schema_of
+from gcnii_dgl.data.meaning.splits import is_labelled, masks_in
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.training.metrics import roc_auc

@@ -7,7 +7,7 @@ from torch import nn
 
 from gcnii_dgl.batching.batch import device_of
 from gcnii_dgl.data.files import is_path
-from gcnii_dgl.data.schema import schema_of
+from gcnii_dgl.data.meaning.schema import schema_of
 from gcnii_dgl.declare import checked
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.nn.base import Model

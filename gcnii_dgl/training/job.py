@@ -13,7 +13,7 @@ from torch import nn
 
 from gcnii_dgl.batching.batch import Feed, device_of
 from gcnii_dgl.data.files import claimed
-from gcnii_dgl.data.graph_labels import class_names
+from gcnii_dgl.data.meaning.labels import class_names
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.buffers import release_spares
 from gcnii_dgl.memory import explaining_shortage, return_freed_memory

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from gcnii_dgl.batching.batch import Batch, Feed, call, device_of
-from gcnii_dgl.data.schema import IF_RESET, schema_of
+from gcnii_dgl.data.meaning.schema import IF_RESET, schema_of
 from gcnii_dgl.errors import DivergedError, InputError
 from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.nn.statistics import statistics_of

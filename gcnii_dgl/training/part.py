@@ -11,17 +11,17 @@ import torch
 from torch import Tensor, nn
 
 from gcnii_dgl.batching.batch import LabelledGraph
-from gcnii_dgl.data.classes import used_classes
-from gcnii_dgl.data.encoding_check import encoded_width
 from gcnii_dgl.data.files import PARTITION_FILE, reading
-from gcnii_dgl.data.fingerprint import fingerprint
-from gcnii_dgl.data.graph_inputs import weights_for
-from gcnii_dgl.data.graph_labels import labels_of, labels_to_train_on
-from gcnii_dgl.data.origin import Origin, stamp
-from gcnii_dgl.data.schema import Schema
-from gcnii_dgl.data.seen import Seen
-from gcnii_dgl.data.splits import SPLITS
-from gcnii_dgl.data.stamps import key_of_json
+from gcnii_dgl.data.meaning.classes import used_classes
+from gcnii_dgl.data.meaning.encoding_check import encoded_width
+from gcnii_dgl.data.meaning.fingerprint import fingerprint
+from gcnii_dgl.data.meaning.inputs import weights_for
+from gcnii_dgl.data.meaning.labels import labels_of, labels_to_train_on
+from gcnii_dgl.data.meaning.origin import Origin, stamp
+from gcnii_dgl.data.meaning.schema import Schema
+from gcnii_dgl.data.meaning.seen import Seen
+from gcnii_dgl.data.meaning.splits import SPLITS
+from gcnii_dgl.data.meaning.stamps import key_of_json
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.sparse_input import csr_tensor
 from gcnii_dgl.nn.plain import is_plain

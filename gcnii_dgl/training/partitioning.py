@@ -16,10 +16,10 @@ from torch import Tensor
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.partition import metis_parts
 from gcnii_dgl.data.files import PARTITION_FILE, claimed, replacing
-from gcnii_dgl.data.fingerprint import fingerprint
-from gcnii_dgl.data.graph_labels import labels_of
-from gcnii_dgl.data.origin import has_drawn_split, ids_of, origin_of
-from gcnii_dgl.data.splits import SPLITS, masks_in
+from gcnii_dgl.data.meaning.fingerprint import fingerprint
+from gcnii_dgl.data.meaning.labels import labels_of
+from gcnii_dgl.data.meaning.origin import has_drawn_split, ids_of, origin_of
+from gcnii_dgl.data.meaning.splits import SPLITS, masks_in
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.propagation.edges import checked_edges, is_symmetric
 from gcnii_dgl.training.part import CSR_PARTS, FORMAT_VERSION, part_file

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from gcnii_dgl.batching.batch import device_of
 from gcnii_dgl.batching.features import Features
 from gcnii_dgl.batching.inference import infer
-from gcnii_dgl.data.features import check_finite
-from gcnii_dgl.data.fingerprint import fingerprint
-from gcnii_dgl.data.graph_inputs import features_for, weights_for
-from gcnii_dgl.data.graph_labels import class_names
-from gcnii_dgl.data.origin import ids_of
-from gcnii_dgl.data.schema import schema_of
+from gcnii_dgl.data.meaning.features import check_finite
+from gcnii_dgl.data.meaning.fingerprint import fingerprint
+from gcnii_dgl.data.meaning.inputs import features_for, weights_for
+from gcnii_dgl.data.meaning.labels import class_names
+from gcnii_dgl.data.meaning.origin import ids_of
+from gcnii_dgl.data.meaning.schema import schema_of
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel

@@ -16,11 +16,11 @@ import torch
 from torch import nn
 
 import gcnii_dgl
-from gcnii_dgl.data.encoding_check import are_texts, encoded_width
 from gcnii_dgl.data.files import RUN_FILE, reading, replacing
-from gcnii_dgl.data.schema import Schema, schema_of
-from gcnii_dgl.data.seen import Seen
-from gcnii_dgl.data.stamps import key_of_json
+from gcnii_dgl.data.meaning.encoding_check import are_texts, encoded_width
+from gcnii_dgl.data.meaning.schema import Schema, schema_of
+from gcnii_dgl.data.meaning.seen import Seen
+from gcnii_dgl.data.meaning.stamps import key_of_json
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.training.models import CLASSES, is_built_by_its_settings
 from gcnii_dgl.training.tensor_files import standalone

@@ -13,22 +13,29 @@ from torch import Tensor
 
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.features import Features
-from gcnii_dgl.data.classes import Labels, used_classes
-from gcnii_dgl.data.features import Identity, check_finite, learns_embeddings
-from gcnii_dgl.data.fingerprint import fingerprint
-from gcnii_dgl.data.graph_inputs import (
+from gcnii_dgl.data.meaning.classes import Labels, is_one_hot, used_classes
+from gcnii_dgl.data.meaning.features import Identity, check_finite, learns_embeddings
+from gcnii_dgl.data.meaning.fingerprint import fingerprint
+from gcnii_dgl.data.meaning.inputs import (
     encoding_of,
     features_for,
     loaded_apart,
     numbered_edges_key,
     weights_for,
 )
-from gcnii_dgl.data.graph_labels import labels_of, labels_to_train_on
+from gcnii_dgl.data.meaning.labels import labels_of, labels_to_train_on
+from gcnii_dgl.data.meaning.origin import (
+    Origin,
+    has_drawn_split,
+    ids_of,
+    origin_of,
+    origins_of,
+    possible_ids,
+)
+from gcnii_dgl.data.meaning.schema import IF_RESET, Schema
+from gcnii_dgl.data.meaning.seen import Seen
+from gcnii_dgl.data.meaning.splits import Masks, check_disjoint, choose_split, is_labelled, masks_in
 from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.data.origin import Origin, has_drawn_split, ids_of, origin_of, possible_ids
-from gcnii_dgl.data.schema import IF_RESET, Schema
-from gcnii_dgl.data.seen import Seen
-from gcnii_dgl.data.splits import Masks, check_disjoint, choose_split, is_labelled, masks_in
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.sparse_input import as_matrix
 from gcnii_dgl.nn.scaling import FeatureScaling
@@ -66,7 +73,8 @@ class Task:
         """Fitted to the training graphs' features."""
         features = [data.features for data in self.having("train")]
         rows = sum(len(each.whole) for each in features)
-        samples = [as_matrix(each.sample(len(each.whole) / rows)) for each in features]
+        drawn = (each.sample(len(each.whole) / rows) for each in features)
+        samples = [as_matrix(each, keeps_float64=True) for each in drawn]
         if any(map(sp.issparse, samples)):
             return FeatureScaling.fitted(sp.vstack(list(map(sp.csr_matrix, samples))))
         return FeatureScaling.fitted(np.vstack(samples))
@@ -192,6 +200,11 @@ def schema_for(graphs: list[dgl.DGLGraph], seed: int, featureless: bool = False)
         is_numbered = encoding["ids"] == numbers == ids_of(first).astype(str).tolist()
         edges = numbered_edges_key(first, len(numbers)) if is_numbered else 0
     label, classes, numbering = labels_of(first)
+    if len(graphs) == 1 and not origins_of(first) and is_one_hot(label) and not label.any(1).all():
+        raise InputError(
+            "The labels are one-hot, with rows of zeros. Use load_graph(graph) if those nodes have "
+            "no label, or load_graph(graph, multilabel=True) if they are in no class."
+        )
     weighted = any("weight" in graph.edata for graph in graphs)
     reading = {"seed": seed} | _reading(graphs)
     return Schema(classes, 0, numbering, label.ndim == 2, weighted, encoding, edges, reading)

@@ -13,8 +13,8 @@ import torch
 from helpers import communities
 
 from gcnii_dgl import InputError, describe, load_graph
-from gcnii_dgl.data import download, planetoid
-from gcnii_dgl.data.origin import ids_of
+from gcnii_dgl.data.meaning.origin import ids_of
+from gcnii_dgl.data.named import download, planetoid
 
 
 def pairs(graph):
@@ -185,7 +185,8 @@ def test_cora_as_first_published_is_planetoids_cora(real_data):
     coloured = []
     for graph in both:
         network, sizes = nx.Graph(pairs(graph)), graph.ndata["label"].bincount()
-        for node, words in enumerate(graph.ndata["feat"].to_dense()):
+        feat = graph.ndata["feat"].to_dense()
+        for node, words in enumerate(feat[:, feat.any(0)]):  # One word occurs in no paper.
             # The classes are numbered in other ways, but each has a size of its own.
             size = int(sizes[graph.ndata["label"][node]])
             network.nodes[node]["colour"] = str((words.nonzero().flatten().tolist(), size))

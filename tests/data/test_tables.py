@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gcnii_dgl import InputError, describe, load_graph
-from gcnii_dgl.data.lookup import numbers_of
-from gcnii_dgl.data.origin import ids_of, origin_of
+from gcnii_dgl.data.graph.lookup import numbers_of
+from gcnii_dgl.data.meaning.origin import ids_of, origin_of
 
 EDGES = "source,target,weight\n007,7,1.5\n7,NA,2.25\nNA,12345678901234567890,0\n"
 NODES = (
@@ -163,10 +163,10 @@ def test_labels(labels, options, expected):
     assert [sorted(classes[row]) for row in chosen] == expected
 
 
-@pytest.mark.parametrize("gap", ["NA", "nan", "#N/A", "Null", "?"])
+@pytest.mark.parametrize("gap", ["NA", "nan", "#N/A", "Null", "?", "None", "unknown", "-1", "-"])
 def test_an_exported_gap_among_text_labels_is_no_silent_class(load, gap):
     with pytest.raises(InputError, match=r"line 4.*a class or no label"):
-        load("1,2\n", f"id,label\n1,YES\n2,none\n3,{gap}\n")
+        load("1,2\n", f"id,label\n1,YES\n2,no\n3,{gap}\n")
 
 
 def test_ids_labels_and_splits_never_become_features(load):

@@ -91,6 +91,8 @@ def test_known_values(edges, weights, node, expected):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_a_hub_in_half_precision(dtype):
+    if dtype is torch.float16 and torch.__version__ < "2.2":
+        pytest.skip("this torch has no float16 product on the CPU")
     star = undirected([0] * 5000, list(range(1, 5001)))
     expected = 1 / 5001 + 5000 / math.sqrt(2 * 5001)
     assert_close(p1(star, dtype=dtype)[0], expected, torch.finfo(dtype).eps)

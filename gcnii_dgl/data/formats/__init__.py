@@ -1,0 +1,1 @@
+"""Files and objects in, tables or arrays out. Each format is read by its own library."""

@@ -1,0 +1,88 @@
+"""DGL's graphs, in memory or in a file from `dgl.save_graphs`."""
+
+from typing import Any
+
+import dgl
+
+from gcnii_dgl.data.formats import fields
+from gcnii_dgl.data.formats.found import Arrays, Request
+from gcnii_dgl.data.formats.streams import File
+from gcnii_dgl.data.meaning.classes import array_labels
+from gcnii_dgl.data.meaning.features import learns_embeddings
+from gcnii_dgl.data.meaning.inputs import Loaded, check_nodes_keep_their_numbers, were_replaced
+from gcnii_dgl.data.meaning.labels import labels_for, labels_of
+from gcnii_dgl.data.meaning.origin import Origin, has_drawn_split, ids_of, origin_of, origins_of
+from gcnii_dgl.data.meaning.stamps import ID_FIELD, STAMP_FIELD
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.propagation.edges import checked_edges
+
+
+def read_bin(file: File, request: Request) -> Arrays:
+    if not isinstance(file.source, str):
+        raise InputError(f"{file.where}: DGL reads its graphs only from a plain file. Unpack it.")
+    try:
+        graphs = dgl.load_graphs(file.source)[0]
+    except dgl.DGLError as error:
+        raise ValueError(error) from error
+    return from_dgl(graphs, request, file.where)
+
+
+def from_dgl(data: Any, request: Request, where: str = "The graph") -> Arrays:
+    """A graph, or a data set or a list that holds one."""
+    graph, schema = _only_graph(data, where), request.schema
+    if learns_embeddings(schema.encoding) and dgl.NID in graph.ndata:
+        check_nodes_keep_their_numbers(schema, graph)
+    sources, targets = (ends.cpu().numpy() for ends in checked_edges(graph))
+    found = Arrays(where, graph.num_nodes(), sources, targets, ids=ids_of(graph))
+    keys = {
+        "weight": fields.weight_field(graph.edata, request, where),
+        "label": fields.label_field(graph.ndata, request, where),
+    }
+    if keys["weight"]:
+        found.weights = graph.edata[keys["weight"]].float().numpy(force=True)
+    classes = _read_labels(graph, keys["label"], found, request) if keys["label"] else None
+    splits = fields.split_fields(graph.ndata, request, where)
+    found.masks = fields.masks_from(graph.ndata, splits, found.count, where)
+    found.is_drawn = has_drawn_split(graph, found.masks)
+
+    used = {ID_FIELD, STAMP_FIELD, keys["label"], *splits.values()}
+    others = {name: graph.ndata[name] for name in graph.ndata if name not in used}
+    features = fields.feature_fields(others, found.count, request, where)
+    found.feat = fields.side_by_side([others.pop(name) for name in features])
+    if features == ["feat"] and origins_of(graph) and not were_replaced(graph):
+        found.feat = Loaded(graph)
+    known = origin_of(graph)
+    reading = known.reading | {role: key for role, key in keys.items() if key and key != role}
+    found.origin = Origin(
+        known.name,
+        classes=classes,
+        given_features=known.given_features,
+        reading=reading | ({"feature_fields": features} if request.options.feature_columns else {}),
+        fully_supervised=known.fully_supervised,
+        notes={"ignored fields": [*others, *(key for key in graph.edata if key != keys["weight"])]},
+    )
+    return found
+
+
+def _only_graph(data: Any, where: str) -> dgl.DGLGraph:
+    if isinstance(data, dgl.DGLGraph):
+        return data
+    if len(data) != 1 or not isinstance(data[0], dgl.DGLGraph):
+        raise InputError(
+            f"{where} must be one DGLGraph, but holds {len(data)} items. For many graphs, pass "
+            "them to fit, with val_graphs and test_graphs."
+        )
+    return data[0]
+
+
+def _read_labels(graph: dgl.DGLGraph, key: str, found: Arrays, request: Request) -> list | None:
+    """Fill in the labels, and return the classes' names if they have any."""
+    options, schema = request.options, request.schema
+    if key != "label" or not origins_of(graph):  # An earlier load has not settled their meaning.
+        values = fields.dense(graph.ndata[key])
+        found.label, classes = array_labels(values, options, schema, found.where)
+        return classes
+    found.label, classes, found.numbering = labels_of(graph)
+    if found.numbering and not classes and schema.classes:
+        found.label, classes, _ = labels_for(schema, graph)
+    return classes

@@ -1,0 +1,1 @@
+"""Tables or arrays in, a DGLGraph out."""

@@ -1,0 +1,163 @@
+"""The last step of every reader: arrays in, a DGLGraph in the package's layout out."""
+
+from dataclasses import replace
+
+import dgl
+import numpy as np
+import torch
+
+from gcnii_dgl.data.columns.features import Columns
+from gcnii_dgl.data.formats.feature_files import source_of
+from gcnii_dgl.data.formats.found import Arrays
+from gcnii_dgl.data.meaning.classes import Labels, renumbered, used_classes
+from gcnii_dgl.data.meaning.features import Joined, Source, learns_embeddings
+from gcnii_dgl.data.meaning.origin import stamp
+from gcnii_dgl.data.meaning.schema import Schema
+from gcnii_dgl.data.meaning.splits import choose_split, count_splits
+from gcnii_dgl.data.options import DataOptions
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.kernels.launch import compiled
+from gcnii_dgl.propagation.edges import checked_weights, is_symmetric
+
+
+def assemble(found: Arrays, options: DataOptions, schema: Schema) -> dgl.DGLGraph:
+    """With a trained model's `schema`, features and classes are made as they were for it."""
+    directed = found.directed if options.directed is None else options.directed
+    if options.directed is None and schema.knows_only_symmetry:
+        graph, directed = _structure(found, directed=True), False
+        if not is_symmetric(graph, graph.edata.get("weight")):
+            graph = _structure(found, directed)
+    else:
+        graph = _structure(found, directed)
+    ids = np.arange(found.count) if found.ids is None else found.ids
+    source = _feature_source(found, ids, options, schema)
+    encoding = schema.encoding or source.fit()
+    if source.kind != "matrix":  # The caller then repeats the edit that the model was trained on.
+        encoding = encoding.get("base", encoding)
+    if schema.is_trained and not schema.encoding and encoding["kind"] != "matrix":
+        raise InputError(
+            "The model does not know how its features were made: it was trained on a graph that "
+            "load_graph did not return, or that was cut or given other features since. Prepare "
+            "new features in the same way, and pass them with --features."
+        )
+    graph.ndata["feat"] = source.encode(encoding)
+
+    label = np.full(found.count, -1) if found.label is None else found.label
+    for name, values in {"label": label, **found.masks}.items():
+        if len(values) != found.count:
+            raise InputError(
+                f"{found.where} has {found.count} nodes, but {len(values)} {name} rows."
+            )
+    masks, classes = choose_split(found.masks, label, options, found.where), found.origin.classes
+    if classes:
+        # Classes of test nodes alone come last, so that they do not shape the model.
+        trained = [classes[index] for index in used_classes(label[masks["train"] | masks["val"]])]
+        label, classes = renumbered(label, classes, schema.classes or trained)
+    is_drawn = found.is_drawn or not count_splits(found.masks) or bool(options.labels_per_class)
+    if is_drawn and not options.labels_per_class:
+        masks = schema.seen.resplit(masks, ids, Labels(label, classes), is_drawn)
+    graph.ndata["label"] = torch.from_numpy(label).to(
+        torch.int64 if label.ndim == 1 else torch.float32
+    )
+    for name, mask in masks.items():
+        graph.ndata[f"{name}_mask"] = torch.from_numpy(mask)
+    repeated = {
+        name: list(value) if isinstance(value, tuple) else value
+        for name in ("decimal", "unlabelled", "split", "seed")
+        if (value := getattr(options, name)) is not None
+    }
+    origin = replace(
+        found.origin,
+        where=found.where,
+        classes=classes,
+        encoding=encoding,
+        source=source,
+        given_features=options.features is not None or found.origin.given_features,
+        reading=repeated | found.origin.reading | {"directed": directed},
+        labels_per_class=options.labels_per_class,
+        notes=found.origin.notes | source.describe(encoding),
+    )
+    stamp(graph, origin, ids, is_drawn, found.numbering)
+    return graph
+
+
+def _feature_source(found: Arrays, ids: np.ndarray, options: DataOptions, schema: Schema) -> Source:
+    if learns_embeddings(schema.encoding):
+        return source_of(None, None, ids, found.where)
+    own, source = found.feat, source_of(found.feat, options.features, ids, found.where)
+    if options.features is None or not isinstance(own, Columns):
+        return source
+    if own.named or (schema.encoding or {}).get("kind") == Joined.kind:
+        return Joined(own, source)
+    unused = (own.table.names[position] for position in own.candidates)
+    reason = "not in --feature-columns, beside --features"
+    found.origin.notes["ignored node columns"] = dict.fromkeys(unused, reason)
+    return source
+
+
+def _structure(found: Arrays, directed: bool) -> dgl.DGLGraph:
+    if not found.count:
+        raise InputError(f"{found.where} has no nodes.")
+    sources, targets, weights = found.sources, found.targets, found.weights
+    for ends in sources, targets:
+        if ends.dtype.kind not in "iu":
+            raise InputError(f"{found.where}: edges must hold node numbers, not {ends.dtype}.")
+        if len(ends) and not 0 <= ends.min() <= ends.max() < found.count:
+            edge = np.flatnonzero((ends < 0) | (ends >= found.count))[0]
+            raise InputError(
+                f"{found.where}: edge {edge} names the unknown node {ends[edge]}. Nodes are "
+                f"numbered from 0 to {found.count - 1}."
+            )
+    if weights is not None:
+        weights = np.array(weights, np.float32)
+        try:
+            checked_weights(torch.from_numpy(weights), len(sources))
+        except InputError as error:
+            raise InputError(f"{found.where}: {error}") from None
+        weights = weights.ravel()
+    if not directed:
+        sources, targets, weights = _undirected(sources, targets, weights)
+    pair = tuple(torch.from_numpy(np.require(e, np.int64, ["C", "W"])) for e in (sources, targets))
+    graph = dgl.graph(pair, num_nodes=found.count)
+    if weights is not None:
+        graph.edata["weight"] = torch.from_numpy(weights)
+    return graph
+
+
+def _undirected(
+    sources: np.ndarray, targets: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Each distinct pair once in each direction, with the largest of its weights.
+
+    The largest, because listing an edge twice or in both directions must not change it.
+    """
+    pairs = np.minimum(sources, targets, dtype=np.int64, casting="unsafe")
+    pairs <<= 32
+    np.bitwise_or(pairs, np.maximum(sources, targets), out=pairs, dtype=np.int64, casting="unsafe")
+    if weights is None:
+        pairs.sort()
+    else:
+        order = pairs.argsort()
+        pairs, weights = pairs[order], weights[order]
+    ends = np.empty((2, 2 * len(pairs)), np.int64)
+    count = _unpack(ends, pairs)
+    if weights is not None and len(weights):
+        weights = np.maximum.reduceat(weights, np.flatnonzero(np.diff(pairs, prepend=-1)))
+        distinct = len(weights)
+        weights = np.concatenate([weights, weights[ends[0, :distinct] != ends[1, :distinct]]])
+    return ends[0, :count], ends[1, :count], weights
+
+
+@compiled
+def _unpack(ends: np.ndarray, pairs: np.ndarray) -> int:
+    """Write the distinct sorted pairs, then the reverse of those that are no loops. Count them."""
+    count = 0
+    for index, pair in enumerate(pairs):
+        if index == 0 or pair != pairs[index - 1]:
+            ends[0, count], ends[1, count] = pair >> 32, pair & 0xFFFFFFFF
+            count += 1
+    for edge in range(count):
+        if ends[0, edge] != ends[1, edge]:
+            ends[0, count], ends[1, count] = ends[1, edge], ends[0, edge]
+            count += 1
+    return count

@@ -1,0 +1,102 @@
+"""The nodes that a model was trained, validated and tested on, known by hashes of their ids."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from gcnii_dgl.data.meaning.classes import Labels, class_key
+from gcnii_dgl.data.meaning.splits import SPLITS, Masks, is_labelled
+from gcnii_dgl.data.meaning.stamps import text_hashes
+
+_NO_NODES = partial(np.empty, 0, np.int64)
+_COMPARED_LABELS, _COMPARED_NODES = 100, 1000
+
+
+def _hashes(ids: np.ndarray, labels: Labels, nodes: np.ndarray) -> np.ndarray:
+    """Two rows: a hash of each node's id, and that plus the hashes of its labels' names."""
+    own, hashed = labels.values[nodes], text_hashes(ids[nodes].tolist())
+    count = own.shape[1] if own.ndim == 2 else own.max(initial=0) + 1
+    classes = text_hashes(map(class_key, labels.classes or map(str, range(count))))
+    return np.stack([hashed, hashed + (classes[own] if own.ndim == 1 else own @ classes[:count])])
+
+
+@dataclass(frozen=True)
+class Seen:
+    """`used` is `_hashes` of the training and validation nodes, with each row sorted.
+
+    `trained` and `tested` hold hashes of ids. Both are empty in runs of format 1.
+    """
+
+    used: np.ndarray = field(default_factory=partial(np.empty, (2, 0), np.int64))
+    trained: np.ndarray = field(default_factory=_NO_NODES)
+    tested: np.ndarray = field(default_factory=_NO_NODES)
+
+    @classmethod
+    def of(cls, ids: np.ndarray, labels: Labels, nodes: dict[str, np.ndarray]) -> "Seen":
+        """From the nodes of each split."""
+        train, val, test = (nodes.get(split, _NO_NODES()) for split in SPLITS)
+        used = _hashes(ids, labels, np.concatenate([train, val]))
+        return cls(used, used[0, : len(train)], text_hashes(ids[test].tolist()))
+
+    @classmethod
+    def joined(cls, several: Sequence["Seen"]) -> "Seen":
+        used = np.hstack([each.used for each in several])
+        rows = [np.unique(row) for row in used]
+        # A node that was relabelled has two entries in the second row, so the first is padded.
+        used = np.stack([np.sort(np.resize(row, max(map(len, rows)))) for row in rows])
+        trained = np.unique(np.concatenate([each.trained for each in several]))
+        tested = np.setdiff1d(np.concatenate([each.tested for each in several]), used[0])
+        return cls(used, trained, tested)
+
+    def among(self, ids: np.ndarray, labels: Labels) -> np.ndarray:
+        """A mask of the labelled nodes that the model was trained or validated on."""
+        nodes = np.flatnonzero(is_labelled(labels.values))
+        hashes, mask = _hashes(ids, labels, nodes), np.zeros(len(ids), bool)
+        if self._are_its_nodes(hashes):
+            mask[nodes] = np.isin(hashes[0], self.used[0])
+        return mask
+
+    def _are_its_nodes(self, hashes: np.ndarray) -> bool:
+        """Ids may match by chance, as 0, 1, 2 do. They count if labels agree far beyond chance."""
+        same_id, same_label = map(np.isin, hashes, self.used)
+        if not same_id.any():
+            return False
+        labels, counts = np.unique((hashes[1] - hashes[0])[same_id], return_counts=True)
+        commonest = counts.argsort()[-_COMPARED_LABELS:]
+        # How often each of these labels occurs among the model's own nodes.
+        some = self.used[0, :: 1 + self.used.shape[1] // _COMPARED_NODES]
+        shares = np.isin(labels[commonest, None] + some, self.used[1]).mean(1)
+        chance = shares @ counts[commonest] / counts.sum()
+        return bool(same_label[same_id].mean() >= (1 + chance) / 2)
+
+    def likeliest(self, choices: list[np.ndarray], labels: Labels) -> np.ndarray:
+        """The first of these ids for a graph under which it has seen nodes, or else the first."""
+        if len(choices) == 1:
+            return choices[0]
+        return next((ids for ids in choices if self.among(ids, labels).any()), choices[0])
+
+    def resplit(self, masks: Masks, ids: np.ndarray, labels: Labels, is_drawn: bool) -> Masks:
+        """The split for further training: no seen node is tested, and no trained one validated.
+
+        In a split that `is_drawn` from a seed, nodes keep their places from the earlier training,
+        and only the new ones are placed by the draw.
+        """
+        if not self.used.size:
+            return masks
+        nodes = np.flatnonzero(is_labelled(labels.values))
+        hashes = _hashes(ids, labels, nodes)
+        if ids.dtype.kind == "i" and not self._are_its_nodes(hashes):
+            return masks  # Another graph, whose nodes are merely numbered alike.
+        used, trained, tested = found = np.zeros((3, len(ids)), bool)
+        for mask, known in zip(found, (self.used[0], self.trained, self.tested), strict=True):
+            mask[nodes] = np.isin(hashes[0], known)
+        train, val, test = (masks.get(split, np.zeros(len(ids), bool)) for split in SPLITS)
+        if is_drawn and self.trained.size:
+            new = ~(used | tested)
+            train, val = train & new | trained, val & new | used & ~trained
+            test = test & new | tested
+        elif is_drawn:
+            train = train | test & used
+        return {"train": train, "val": val & ~trained, "test": test & ~used}

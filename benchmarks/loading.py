@@ -41,7 +41,22 @@ class Reader:
                 pd.read_csv(path)
 
 
+def time_wide_tables(folder):
+    print_header("columns of 300 rows", "load_graph, s")
+    (folder / "edges.csv").write_text("source,target\n0,1\n")
+    for columns in 500, 5000, 20_000:
+        values = np.random.default_rng(0).normal(size=(300, columns)).round(3)
+        nodes = pd.DataFrame(values).add_prefix("x").assign(label=np.arange(300) % 3)
+        nodes.rename_axis("id").to_csv(folder / "nodes.csv")
+        worker = Worker(Reader, "ours", folder)
+        print_row(f"{columns:,}", f"{median_seconds({'ours': worker}, 'read', 2)['ours']:.2f}")
+        worker.close()
+
+
 if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        time_wide_tables(Path(folder))
+    print()
     print_header("edges", "load_graph, s", "pandas.read_csv, s", "ours / pandas")
     for edges in 1_000_000, 10_000_000:
         with tempfile.TemporaryDirectory() as folder:

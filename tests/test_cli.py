@@ -178,3 +178,15 @@ def test_the_packages_help_needs_no_extra(tmp_path):
     names = python(tmp_path, "-c", script).stdout
     assert "'fit'" in names
     assert "plot_" not in names
+
+
+def test_predict_says_where_it_guarded_an_id(gcnii, tmp_path):
+    edges, nodes = (table.replace("n007", "=1+1") for table in tables())
+    edges.to_csv(tmp_path / "e.csv"), nodes.to_csv(tmp_path / "n.csv")
+    files = tmp_path / "e.csv", "--nodes", tmp_path / "n.csv"
+    gcnii("train", *files, *SMALL, "--out", tmp_path / "run")
+    said = gcnii("predict", tmp_path / "run", *files, "--out", tmp_path / "p.csv")[2]
+    assert "1 ids or labels got a ' in front" in said
+    said = gcnii("predict", tmp_path / "run", *files, "--out", tmp_path / "p.parquet")[2]
+    assert "in front" not in said
+    assert pd.read_parquet(tmp_path / "p.parquet").id[7] == "=1+1"

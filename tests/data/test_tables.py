@@ -7,38 +7,14 @@ import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 import torch
+from data_helpers import EDGES, NODES, content
 from helpers import assert_close
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gcnii_dgl import InputError, describe, load_graph
 from gcnii_dgl.data.graph.lookup import numbers_of
-from gcnii_dgl.data.meaning.origin import ids_of, origin_of
-
-EDGES = "source,target,weight\n007,7,1.5\n7,NA,2.25\nNA,12345678901234567890,0\n"
-NODES = (
-    "id,size,town,label\n007,1.5,Oslo,cat\n7,2.5,Rome,dog\nNA,,Oslo,\n12345678901234567890,5,,cat\n"
-)
-
-
-@pytest.fixture
-def load(tmp_path):
-    def read(edges=EDGES, nodes=NODES, **options):
-        for name, text in {"edges": edges, "nodes": nodes}.items():
-            if text is not None:
-                options[name] = tmp_path / f"{name}.csv"
-                options[name].write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load_graph(**options)
-
-    return read
-
-
-def content(graph):
-    ids, classes = ids_of(graph).tolist(), [*(origin_of(graph).classes or []), None]
-    weights = graph.edata.get("weight", torch.ones(graph.num_edges())).tolist()
-    edges = sorted((ids[u], ids[v], w) for u, v, w in zip(*graph.edges(), weights, strict=True))
-    labels = [classes[label] for label in graph.ndata["label"]]
-    return ids, labels, edges, graph.ndata["feat"].to_dense().tolist()
+from gcnii_dgl.data.meaning.origin import origin_of
 
 
 def test_a_clean_file(load):
@@ -81,6 +57,7 @@ SAVED = {
     "index column": lambda text: "".join(
         f"{n or ''},{row}\n" for n, row in enumerate(text.split())
     ),
+    "category with a stop": lambda text: text.replace("Oslo", "Oslo.", 1),
     "category case": lambda text: text.replace("Oslo", "OSLO", 1),
     "repeated row": lambda text: text + text.split()[1],
 }
@@ -274,6 +251,7 @@ def test_grouped_digits_need_the_decimal_mark(load):
         ({"edges": "a,b\nc,d\n", "nodes": None}, "--edge-header"),
         ({"edges": "7\nNA\n"}, "a source and a target"),
         ({"edges": ""}, "edges.csv is empty"),
+        ({"nodes": "id,label\n"}, "a header and no nodes"),
         (
             {"nodes": NODES + "7,2.5,Rome,cat\n"},
             "nodes.csv, line 6: the id '7' is repeated.*'label'",

@@ -157,7 +157,7 @@ def test_weights_and_given_features_are_repeated_or_asked_for():
     with pytest.raises(InputError, match="trained with --features"):
         load_graph(graph, like=model)
     with pytest.raises(InputError, match="edge weights 'w'"):
-        predict(model, load_graph(graph, features=features))
+        predict(model, load_graph(graph, features=features, ignore_columns="w"))
     unweighted = fit(graph, **SMALL).model
     expected, graph.edata["weight"] = predict(unweighted, graph), graph.edata["w"]
     assert predict(unweighted, graph).equal(expected)

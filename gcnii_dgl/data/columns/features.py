@@ -63,7 +63,7 @@ class Columns(Source):
                 self._parsed.pop(position, None)
                 continue
             self.table.find(name)  # Refuses a repeated name.
-            if position not in self.named:
+            if position not in self.named and position not in self.categorical:
                 self._check_is_feature(position, rule, copies)
             columns.append({"name": name, **rule})
         return {"kind": self.kind, "columns": columns} if columns else self._identity().fit()
@@ -205,11 +205,13 @@ class Columns(Source):
         return matrix[self.rows]
 
     def _one_hot(self, position: int, categories: list[str]) -> sp.csr_matrix:
-        codes, texts = text.texts_in(self.table, position)
+        codes, texts = text.texts_in(self.table, position, keeps_stops=True)
         if set(categories) <= {"true", "false"}:
             texts = pc.replace_substring_regex(texts, "^(1|yes)$", "true")
             texts = pc.replace_substring_regex(texts, "^(0|no)$", "false")
-        known = pc.index_in(texts, pa.array(categories, pa.string())).fill_null(-1).to_numpy()
+        spellings = texts, text.without_full_stops(texts)  # Runs of format 1 kept the stops.
+        places = (pc.index_in(each, pa.array(categories, pa.string())) for each in spellings)
+        known = pc.coalesce(*places).fill_null(-1).to_numpy()
         if (known < 0).all() and any(texts.to_pylist()):
             raise _all_new(self.where, self.table.names[position], "categories", categories)
         count = len(self.rows)

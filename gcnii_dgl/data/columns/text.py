@@ -17,7 +17,7 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]{{2,}}"
 
 
-def texts_in(table: Table, position: int) -> tuple[np.ndarray, pa.Array]:
+def texts_in(table: Table, position: int, keeps_stops: bool = False) -> tuple[np.ndarray, pa.Array]:
     """Each cell's position among the distinct texts, and those texts.
 
     Letter case, Unicode form and a trailing .0 make no difference. A list of texts is joined.
@@ -30,8 +30,15 @@ def texts_in(table: Table, position: int) -> tuple[np.ndarray, pa.Array]:
     if not pc.all(pc.string_is_ascii(names), min_count=0).as_py():
         names = pa.array([normalize("NFKC", name) for name in names.to_pylist()])
     names = pc.replace_substring_regex(pc.utf8_lower(names), r"^(-?\d+)\.0$", r"\1")
-    merged, names = distinct(pa.chunked_array([names]))
+    merged, names = distinct(
+        pa.chunked_array([names if keeps_stops else without_full_stops(names)])
+    )
     return merged[codes], names
+
+
+def without_full_stops(texts: pa.Array) -> pa.Array:
+    """The texts without a full stop after their last letter, which makes no other category."""
+    return pc.replace_substring_regex(texts, r"(\pL)\.$", r"\1")
 
 
 def are_keys(texts: pa.Array) -> bool:

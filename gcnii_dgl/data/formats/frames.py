@@ -82,7 +82,10 @@ def read_workbook(file: File, role: str) -> Table:
         if file.suffix != ".xls":
             check_archive_fits(stream, file.where)
         try:
-            sheets = pd.read_excel(stream, None, header=None, dtype=object, na_filter=False)
+            engine = "openpyxl" if file.suffix == ".xlsx" else None
+            sheets = pd.read_excel(
+                stream, None, header=None, dtype=object, na_filter=False, engine=engine
+            )
         except ImportError as error:
             raise InputError(f"To read {file.where}: {error} Or save the sheet as CSV.") from None
     filled = [str(name) for name, sheet in sheets.items() if sheet.size]

@@ -15,7 +15,8 @@ from gcnii_dgl.errors import InputError
 
 def from_tables(edges: Table, nodes: Table | None, request: Request) -> Arrays:
     options = request.options
-    edges = edge_table.with_header_settled(edges, options, nodes and _possible_ids(nodes, request))
+    known = None if nodes is None else _possible_ids(nodes, request)
+    edges = edge_table.with_header_settled(edges, options, known)
     edges = edge_table.with_roles_settled(edges, request)
     chunks = (edges.ids(edges.roles[role]).chunks for role in ("source", "target"))
     ends = pa.chunked_array([chunk for each in chunks for chunk in each], pa.string())

@@ -59,7 +59,8 @@ def _square(table: Table) -> tuple[Table, int, list[str] | None, list[str] | Non
     """
     extra_rows = len(table) - len(table.names)
     if table.has_header is None:
-        if abs(extra_rows) > 1:
+        is_top_text = not all(is_number(cell or "0") for cell in table.first_row()[1:])
+        if abs(extra_rows) > 1 or (extra_rows < 0 and is_top_text):
             return None
         has_header = extra_rows == 1 or (extra_rows == 0 and not is_number(table.first_row()[0]))
         table = replace(table, titles=()).headed(has_header)

@@ -76,6 +76,8 @@ def with_ids_settled(nodes: Table, ends: pa.ChunkedArray, request: Request) -> T
 def read_nodes(nodes: Table, request: Request) -> tuple[Arrays, pa.Array]:
     """A graph with these nodes and no edges yet, and their ids."""
     options, id_column = request.options, nodes.roles["id"]
+    if not len(nodes):
+        raise InputError(f"{nodes.where} has a header and no nodes.")
     label_column = _label_column(nodes, request)
     if label_column == id_column:
         raise InputError(f"{nodes.where} has no id column beside its labels. Add one, or use --id.")

@@ -73,7 +73,7 @@ def test_a_model_remembers_its_dates_and_words(tmp_path):
     graph = load_graph(edges, nodes=nodes)
     assert describe(graph)["feature columns"] == {"day": "date", "text": "words"}
     assert fit(graph, **SMALL, out=tmp_path).test_accuracy > 0.9
-    model, unclear = load_model(tmp_path), (days.dt.day <= 12).to_numpy()
+    model, unclear = load_model(tmp_path), (days.dt.day <= 12).to_numpy(copy=True)
     few = nodes[unclear].assign(text=nodes.text.str.upper() + " unheard")
     again = load_graph(pd.DataFrame([few.id[:2].tolist()]), nodes=few, like=model)
     assert again.ndata["feat"].equal(graph.ndata["feat"][unclear])

@@ -18,8 +18,8 @@ from measure import Loop, Worker, median_seconds, print_header, print_row
 from peers import PyGPeer
 
 from gcnii_dgl import GCNII, InputError, fit
+from gcnii_dgl.config.devices import device_named
 from gcnii_dgl.propagation.messages import dgl_runs_on
-from gcnii_dgl.training.devices import device_named
 
 SECONDS = {"tests": 140, "cora": 140, "epochs": 170}
 TIMED_CASES = ("cora", "pubmed", "generated")
@@ -51,7 +51,7 @@ class Contender(Loop):
 def tests(device):
     import pytest
 
-    path = Path(__file__).parents[1] / "tests/layers/test_devices.py"
+    path = Path(__file__).parents[1] / "tests/nn/test_devices.py"
     return pytest.main(["-q", "-p", "no:cacheprovider", str(path)])
 
 

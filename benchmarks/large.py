@@ -18,7 +18,7 @@ from peers import Peer
 from gcnii_dgl import GCNII, fit, predict, prepare
 from gcnii_dgl.batching.neighbors import neighbor_feed
 from gcnii_dgl.processes import Team
-from gcnii_dgl.training.task import task_of
+from gcnii_dgl.tasks.training_data import task_of
 
 import dgl  # isort: skip
 import dgl.function as fn  # isort: skip

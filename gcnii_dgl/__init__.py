@@ -20,8 +20,15 @@ if "ipykernel" in sys.modules:
 if TYPE_CHECKING:
     from gcnii_dgl.data.describe import describe as describe
     from gcnii_dgl.data.load import load_graph as load_graph
+    from gcnii_dgl.distributed.part import load_part as load_part
+    from gcnii_dgl.distributed.partitioning import partition as partition
     from gcnii_dgl.errors import InputError as InputError
     from gcnii_dgl.errors import PeerLostError as PeerLostError
+    from gcnii_dgl.inference.evaluation import evaluate as evaluate
+    from gcnii_dgl.inference.prediction import predict as predict
+    from gcnii_dgl.inference.prediction import predict_table as predict_table
+    from gcnii_dgl.inference.smoothing import accuracy_by_degree as accuracy_by_degree
+    from gcnii_dgl.inference.smoothing import energy_by_layer as energy_by_layer
     from gcnii_dgl.nn.appnp import APPNP as APPNP
     from gcnii_dgl.nn.appnp import APPNPConv as APPNPConv
     from gcnii_dgl.nn.chebnet import ChebConv as ChebConv
@@ -45,18 +52,11 @@ if TYPE_CHECKING:
     from gcnii_dgl.propagation.energy import dirichlet_energy as dirichlet_energy
     from gcnii_dgl.propagation.prepare import attach_degrees as attach_degrees
     from gcnii_dgl.propagation.prepare import prepare as prepare
-    from gcnii_dgl.training.evaluation import evaluate as evaluate
+    from gcnii_dgl.runs.run import Run as Run
+    from gcnii_dgl.runs.run import load_run as load_run
+    from gcnii_dgl.runs.saved import load_model as load_model
     from gcnii_dgl.training.fit import fit as fit
-    from gcnii_dgl.training.part import load_part as load_part
-    from gcnii_dgl.training.partitioning import partition as partition
-    from gcnii_dgl.training.prediction import predict as predict
-    from gcnii_dgl.training.prediction import predict_table as predict_table
-    from gcnii_dgl.training.run import Run as Run
-    from gcnii_dgl.training.run import load_run as load_run
-    from gcnii_dgl.training.saved import load_model as load_model
-    from gcnii_dgl.training.smoothing import accuracy_by_degree as accuracy_by_degree
-    from gcnii_dgl.training.smoothing import energy_by_layer as energy_by_layer
-    from gcnii_dgl.training.tuning import tune as tune
+    from gcnii_dgl.tuning.tune import tune as tune
 
 # Imported on first use, so that `gcnii --help` does not wait for torch.
 _MODULES = {
@@ -72,33 +72,33 @@ _MODULES = {
     "InputError": "errors",
     "LayeredModel": "nn.layered",
     "PeerLostError": "errors",
-    "Run": "training.run",
+    "Run": "runs.run",
     "SpectralCNN": "nn.spectral",
     "SpectralConv": "nn.spectral",
-    "accuracy_by_degree": "training.smoothing",
+    "accuracy_by_degree": "inference.smoothing",
     "attach_degrees": "propagation.prepare",
     "describe": "data.describe",
     "dirichlet_energy": "propagation.energy",
-    "energy_by_layer": "training.smoothing",
-    "evaluate": "training.evaluation",
+    "energy_by_layer": "inference.smoothing",
+    "evaluate": "inference.evaluation",
     "fit": "training.fit",
     "frequency_response": "nn.response",
     "from_gcn2conv": "nn.convert",
     "load_graph": "data.load",
-    "load_model": "training.saved",
-    "load_part": "training.part",
-    "load_run": "training.run",
-    "partition": "training.partitioning",
+    "load_model": "runs.saved",
+    "load_part": "distributed.part",
+    "load_run": "runs.run",
+    "partition": "distributed.partitioning",
     "plot_confusion": "plots",
     "plot_depth": "plots",
     "plot_embeddings": "plots",
     "plot_energy": "plots",
     "plot_filter": "plots",
     "plot_history": "plots",
-    "predict": "training.prediction",
-    "predict_table": "training.prediction",
+    "predict": "inference.prediction",
+    "predict_table": "inference.prediction",
     "prepare": "propagation.prepare",
-    "tune": "training.tuning",
+    "tune": "tuning.tune",
 }
 __all__ = [name for name, module in _MODULES.items() if module != "plots"]  # Those need an extra.
 

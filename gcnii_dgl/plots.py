@@ -11,15 +11,15 @@ import pandas as pd
 from torch import nn
 
 from gcnii_dgl.data.files import replacing
-from gcnii_dgl.data.meaning.labels import labels_of
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError, needs_extra
+from gcnii_dgl.inference.evaluation import compare
+from gcnii_dgl.inference.prediction import predict
+from gcnii_dgl.inference.smoothing import energy_by_layer
 from gcnii_dgl.nn.response import frequency_response
 from gcnii_dgl.nn.spectral import SpectralCNN
-from gcnii_dgl.training.evaluation import compare
-from gcnii_dgl.training.prediction import predict
-from gcnii_dgl.training.run import Run
-from gcnii_dgl.training.smoothing import energy_by_layer
+from gcnii_dgl.runs.run import Run
+from gcnii_dgl.tasks.classes.in_graphs import labels_of
 
 with needs_extra("matplotlib"):
     from matplotlib import colormaps, ticker

@@ -11,10 +11,10 @@ from gcnii_dgl.cli import text
 from gcnii_dgl.cli.inputs import DATA, check_not_an_input, model_and_graph, training_graph
 from gcnii_dgl.cli.parameters import given, with_options
 from gcnii_dgl.cli.text import show
+from gcnii_dgl.config.options import NOT_TUNED, SUBSETS, Options, TuneOptions
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
-from gcnii_dgl.training.options import NOT_TUNED, SUBSETS, Options, TuneOptions
 
 app = typer.Typer(
     help="Label a graph's nodes with GCNII.",

@@ -9,11 +9,11 @@ import gcnii_dgl
 from gcnii_dgl.cli import text
 from gcnii_dgl.cli.parameters import given
 from gcnii_dgl.cli.text import show
+from gcnii_dgl.config.options import Options
 from gcnii_dgl.data.files import PARTITION_FILE, RUN_FILE
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.declare import checked
 from gcnii_dgl.errors import InputError
-from gcnii_dgl.training.options import Options
 
 DATA = typer.Argument(
     None,
@@ -49,7 +49,7 @@ def training_graph(data: str | None, options: dict[str, Any]) -> Any:
 def model_and_graph(run: Path, data: str | None, options: dict[str, Any]) -> tuple[Any, Any]:
     if data is None and options["edges"] is None:
         raise InputError("Name the graph: DATA, or --edges and --nodes.")
-    from gcnii_dgl.training.devices import device_named
+    from gcnii_dgl.config.devices import device_named
 
     model = gcnii_dgl.load_model(run).to(device_named(options.get("device")))
     if data and _holds_parts(data):

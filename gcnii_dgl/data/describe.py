@@ -6,11 +6,11 @@ import dgl
 import numpy as np
 import torch
 
-from gcnii_dgl.data.meaning.labels import labels_of
 from gcnii_dgl.data.meaning.origin import has_drawn_split, origin_of
 from gcnii_dgl.data.meaning.splits import SPLITS, is_labelled, masks_in
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation.edges import checked_edges, is_merged
+from gcnii_dgl.tasks.classes.in_graphs import labels_of
 
 
 def describe(graph: dgl.DGLGraph) -> dict[str, Any]:

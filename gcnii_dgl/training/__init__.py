@@ -1,1 +1,1 @@
-"""The options, the one training loop, metrics and saved runs."""
+"""`fit`, the one training loop, its checkpoints and its callbacks."""

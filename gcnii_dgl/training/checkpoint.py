@@ -10,10 +10,10 @@ from typing import Any
 from torch import Tensor
 
 from gcnii_dgl.data.files import reading
-from gcnii_dgl.training import saved
+from gcnii_dgl.runs import saved
+from gcnii_dgl.runs.run import Result
+from gcnii_dgl.runs.tensor_files import read_tensors, write_tensors
 from gcnii_dgl.training.loop import Trainer, rank
-from gcnii_dgl.training.run import Result
-from gcnii_dgl.training.tensor_files import read_tensors, write_tensors
 
 FILE = "checkpoint.safetensors"
 _SECONDS_BETWEEN = 5.0

@@ -12,10 +12,10 @@ from gcnii_dgl.batching.clusters import cluster_feed, cluster_steps
 from gcnii_dgl.batching.inference import infer
 from gcnii_dgl.batching.neighbors import neighbor_feed, neighbor_steps
 from gcnii_dgl.batching.reach import within_reach
+from gcnii_dgl.config.plan import Shape
 from gcnii_dgl.processes import Team
+from gcnii_dgl.tasks.training_data import Task
 from gcnii_dgl.training.consistency import Consistency
-from gcnii_dgl.training.plan import Shape
-from gcnii_dgl.training.task import Task
 
 
 def feed_for(task: Task, options: Any, shape: Shape | None, team: Team) -> tuple[Feed, int]:

@@ -6,22 +6,22 @@ from typing import Any
 from torch import nn
 
 from gcnii_dgl.batching.batch import device_of
+from gcnii_dgl.config.devices import device_named
+from gcnii_dgl.config.options import MODEL_OPTIONS, Options, check_applicable
+from gcnii_dgl.config.settings import completed
 from gcnii_dgl.data.files import is_path
 from gcnii_dgl.data.meaning.schema import schema_of
 from gcnii_dgl.declare import checked
+from gcnii_dgl.distributed.part import Part, PartTask, check_runs_on_parts
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.processes import Team
-from gcnii_dgl.training.devices import device_named
+from gcnii_dgl.runs.run import Run
+from gcnii_dgl.runs.saved import load_model
+from gcnii_dgl.tasks.training_data import Task, task_of
 from gcnii_dgl.training.job import Job
-from gcnii_dgl.training.options import MODEL_OPTIONS, Options, check_applicable
-from gcnii_dgl.training.part import Part, PartTask, check_runs_on_parts
-from gcnii_dgl.training.run import Run
-from gcnii_dgl.training.saved import load_model
-from gcnii_dgl.training.settings import completed
-from gcnii_dgl.training.task import Task, task_of
 
 
 def fit(

@@ -7,13 +7,13 @@ from typing import Any
 
 from torch import nn
 
+from gcnii_dgl.config.options import Options
 from gcnii_dgl.data.files import RUN_FILE, reading
 from gcnii_dgl.errors import InputError
-from gcnii_dgl.training import saved
+from gcnii_dgl.runs import saved
+from gcnii_dgl.runs.run import Result, Run
+from gcnii_dgl.tasks.training_data import Task
 from gcnii_dgl.training.checkpoint import Checkpoint, Finished
-from gcnii_dgl.training.options import Options
-from gcnii_dgl.training.run import Result, Run
-from gcnii_dgl.training.task import Task
 
 # A resumed run keeps these, whatever memory is free now.
 _PLANNED = ("batching", "batch_size", "fanouts", "recompute", "patience", "consistency")

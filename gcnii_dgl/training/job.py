@@ -12,26 +12,26 @@ import torch
 from torch import nn
 
 from gcnii_dgl.batching.batch import Feed, device_of
+from gcnii_dgl.config.building import build_model, build_optimizer, reset, shape_of
+from gcnii_dgl.config.plan import plan
+from gcnii_dgl.config.settings import patience_for, reasons_text
 from gcnii_dgl.data.files import claimed
-from gcnii_dgl.data.meaning.labels import class_names
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.buffers import release_spares
 from gcnii_dgl.memory import explaining_shortage, return_freed_memory
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.processes import Team, seed_torch
+from gcnii_dgl.runs.run import Result, Run
+from gcnii_dgl.runs.saved import load_model
+from gcnii_dgl.tasks.classes.in_graphs import class_names
+from gcnii_dgl.tasks.metrics import largest_class_share, measured
+from gcnii_dgl.tasks.training_data import Task
 from gcnii_dgl.training.checkpoint import Finished
 from gcnii_dgl.training.feeds import consistency_for, feed_for, logits_for
 from gcnii_dgl.training.folder import RunFolder
 from gcnii_dgl.training.loop import Trainer, weights_of
-from gcnii_dgl.training.metrics import largest_class_share, measured
-from gcnii_dgl.training.models import build_model, build_optimizer, reset, shape_of
-from gcnii_dgl.training.plan import plan
 from gcnii_dgl.training.progress import Progress
-from gcnii_dgl.training.run import Result, Run
-from gcnii_dgl.training.saved import load_model
-from gcnii_dgl.training.settings import patience_for, reasons_text
-from gcnii_dgl.training.task import Task
 
 
 @dataclass

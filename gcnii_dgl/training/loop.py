@@ -19,10 +19,10 @@ from gcnii_dgl.errors import DivergedError, InputError
 from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.nn.statistics import statistics_of
 from gcnii_dgl.processes import Team, seed_torch
-from gcnii_dgl.training.adam import Adam
+from gcnii_dgl.tasks.metrics import loss_of, measured
 from gcnii_dgl.training.average import WeightAverage
 from gcnii_dgl.training.consistency import Consistency
-from gcnii_dgl.training.metrics import loss_of, measured
+from gcnii_dgl.training.optimizer import Adam
 
 HISTORY = ("epoch", "train_loss", "val_loss", "val_accuracy", "seconds")
 # Training on a node costs about three times as much as inferring it. Counting nodes rather than

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from tqdm.auto import tqdm
 
+from gcnii_dgl.runs.run import Result
 from gcnii_dgl.training.loop import Trainer
-from gcnii_dgl.training.run import Result
 
 logger = logging.getLogger("gcnii_dgl")
 

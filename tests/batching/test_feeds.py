@@ -10,7 +10,7 @@ from gcnii_dgl.batching.features import Features
 from gcnii_dgl.batching.neighbors import NeighborSampler, neighbor_feed
 from gcnii_dgl.batching.partition import metis_parts
 from gcnii_dgl.processes import Team
-from gcnii_dgl.training.task import task_of
+from gcnii_dgl.tasks.training_data import task_of
 
 WAYS = {
     "blocks": {"fanouts": [3, 3, 3], "batch_size": 30},

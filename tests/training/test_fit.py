@@ -6,8 +6,8 @@ from helpers import assert_close, communities, same_weights
 from sklearn.metrics import f1_score
 
 from gcnii_dgl import GCNII, InputError, fit, load_graph, predict
-from gcnii_dgl.training.adam import Adam
 from gcnii_dgl.training.loop import Trainer
+from gcnii_dgl.training.optimizer import Adam
 
 SMALL = {"layers": 3, "hidden": 16, "epochs": 30}
 

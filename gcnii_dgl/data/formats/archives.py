@@ -12,10 +12,10 @@ from gcnii_dgl.data.formats.found import Arrays, Request
 from gcnii_dgl.data.formats.matrices import NODE_BYTES, from_matrix
 from gcnii_dgl.data.formats.streams import File
 from gcnii_dgl.data.formats.table import key_of
-from gcnii_dgl.data.meaning.classes import array_labels
 from gcnii_dgl.data.meaning.origin import Origin
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.memory import check_fits
+from gcnii_dgl.tasks.classes.numbering import array_labels
 
 _EDGE_LISTS = ("edges", "edge_index", "edge_list", "edgelist")
 _ADJACENCIES = ("adj", "adjacency", "adj_matrix", "network", "a", "net", "homo")

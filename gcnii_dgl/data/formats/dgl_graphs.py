@@ -7,14 +7,14 @@ import dgl
 from gcnii_dgl.data.formats import fields
 from gcnii_dgl.data.formats.found import Arrays, Request
 from gcnii_dgl.data.formats.streams import File
-from gcnii_dgl.data.meaning.classes import array_labels
 from gcnii_dgl.data.meaning.features import learns_embeddings
 from gcnii_dgl.data.meaning.inputs import Loaded, check_nodes_keep_their_numbers, were_replaced
-from gcnii_dgl.data.meaning.labels import labels_for, labels_of
 from gcnii_dgl.data.meaning.origin import Origin, has_drawn_split, ids_of, origin_of, origins_of
 from gcnii_dgl.data.meaning.stamps import ID_FIELD, STAMP_FIELD
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation.edges import checked_edges
+from gcnii_dgl.tasks.classes.in_graphs import labels_for, labels_of
+from gcnii_dgl.tasks.classes.numbering import array_labels
 
 
 def read_bin(file: File, request: Request) -> Arrays:

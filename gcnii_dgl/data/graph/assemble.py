@@ -9,7 +9,6 @@ import torch
 from gcnii_dgl.data.columns.features import Columns
 from gcnii_dgl.data.formats.feature_files import source_of
 from gcnii_dgl.data.formats.found import Arrays
-from gcnii_dgl.data.meaning.classes import Labels, renumbered, used_classes
 from gcnii_dgl.data.meaning.features import Joined, Source, learns_embeddings
 from gcnii_dgl.data.meaning.origin import stamp
 from gcnii_dgl.data.meaning.schema import Schema
@@ -18,6 +17,7 @@ from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.launch import compiled
 from gcnii_dgl.propagation.edges import checked_weights, is_symmetric
+from gcnii_dgl.tasks.classes.numbering import Labels, renumbered, used_classes
 
 
 def assemble(found: Arrays, options: DataOptions, schema: Schema) -> dgl.DGLGraph:

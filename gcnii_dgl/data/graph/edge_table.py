@@ -36,7 +36,9 @@ def _has_header(table: Table, options: DataOptions, ids: pa.ChunkedArray | None)
     if all(is_node):
         return False
     usual = *names.SOURCE, *names.TARGET
-    if not cells[0] or table.starts_with_any((options.source, options.target, options.weight, *usual)):
+    if not cells[0] or table.starts_with_any(
+        (options.source, options.target, options.weight, *usual)
+    ):
         return True
     if any(is_node) or any(map(is_number, cells[:2])):
         return False

@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from gcnii_dgl.data.columns import names
 from gcnii_dgl.data.columns.features import Columns
-from gcnii_dgl.data.columns.labels import read_labels
 from gcnii_dgl.data.columns.splits import read_splits, split_in_time
 from gcnii_dgl.data.formats.found import Arrays, Request
 from gcnii_dgl.data.formats.table import Table, distinct, is_number
@@ -18,6 +17,7 @@ from gcnii_dgl.data.meaning.splits import check_disjoint, is_labelled
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.tasks.classes.in_tables import read_labels
 
 _ROUNDED = r"^\d\.\d+E\+\d\d$"  # What Excel makes of a long number.
 

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from gcnii_dgl.data.meaning.classes import Labels, class_key
 from gcnii_dgl.data.meaning.splits import SPLITS, Masks, is_labelled
 from gcnii_dgl.data.meaning.stamps import text_hashes
+from gcnii_dgl.tasks.classes.numbering import Labels, class_key
 
 _NO_NODES = partial(np.empty, 0, np.int64)
 _COMPARED_LABELS, _COMPARED_NODES = 100, 1000

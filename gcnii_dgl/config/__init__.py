@@ -1,0 +1,1 @@
+"""What the user asked for, what that resolves to, and why."""

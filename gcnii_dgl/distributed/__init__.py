@@ -1,0 +1,1 @@
+"""A graph in parts, one for each process."""

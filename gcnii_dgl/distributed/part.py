@@ -1,0 +1,189 @@
+"""One process's part of a graph that `partition` wrote, and its share of the task."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gcnii_dgl.batching.batch import LabelledGraph
+from gcnii_dgl.config.traits import Traits
+from gcnii_dgl.data.files import PARTITION_FILE, reading
+from gcnii_dgl.data.meaning.encoding_check import encoded_width
+from gcnii_dgl.data.meaning.fingerprint import fingerprint
+from gcnii_dgl.data.meaning.inputs import weights_for
+from gcnii_dgl.data.meaning.origin import Origin, stamp
+from gcnii_dgl.data.meaning.schema import Schema
+from gcnii_dgl.data.meaning.seen import Seen
+from gcnii_dgl.data.meaning.splits import SPLITS
+from gcnii_dgl.data.meaning.stamps import key_of_json
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.kernels.sparse_input import csr_tensor
+from gcnii_dgl.nn.plain import is_plain
+from gcnii_dgl.nn.scaling import FeatureScaling
+from gcnii_dgl.nn.statistics import mixes_rows
+from gcnii_dgl.processes import Team
+from gcnii_dgl.propagation.partitioned import Edges, GraphPart
+from gcnii_dgl.runs import saved
+from gcnii_dgl.runs.tensor_files import read_tensors
+from gcnii_dgl.tasks.classes.in_graphs import labels_of, labels_to_train_on
+from gcnii_dgl.tasks.classes.numbering import used_classes
+from gcnii_dgl.tasks.training_data import Task, labelled_graph
+
+FORMAT_VERSION = 2
+CSR_PARTS = ("starts", "columns", "values")
+
+
+class Part(GraphPart):
+    """What `load_part` returns. `ndata["node"]` holds the nodes' numbers in the whole graph."""
+
+    gcnii_origin: Origin
+    schema: Schema  # What a new model learns of the whole graph.
+    facts: dict[str, Any]  # partition.json
+    tensors: dict[str, Tensor]
+
+
+def part_file(folder: Path, identity: str, rank: int) -> Path:
+    return folder / f"part-{rank}-{bytes.fromhex(identity).hex()}.safetensors"
+
+
+def load_part(folder: str | os.PathLike) -> Part:
+    """This process's part, which `fit`, `predict` and `predict_table` take in place of a graph."""
+    folder, team = Path(folder), Team.current()
+    with reading(folder / PARTITION_FILE, KeyError, TypeError):
+        facts = json.loads((folder / PARTITION_FILE).read_bytes())
+        saved.check_format(facts["format_version"], folder / PARTITION_FILE, FORMAT_VERSION)
+        if (count := len(facts["bounds"]) - 1) != team.size:
+            raise InputError(
+                f"{folder} has {count} parts, but the number of processes is {team.size}. Start "
+                f"one for each part: torchrun --nproc-per-node {count} -m gcnii_dgl ..."
+            )
+        path = part_file(folder, facts["id"], team.rank)
+        schema = _schema(facts)
+    tensors = read_tensors(path, "Copy it again.")[0]
+    with reading(path, KeyError):
+        incoming, outgoing = (
+            Edges(tensors[f"{side}.own"], tensors[f"{side}.other"], tensors.get(f"{side}.weights"))
+            if side == "in" or "out.own" in tensors
+            else None
+            for side in ("in", "out")
+        )
+        assert incoming is not None
+        part = Part(facts["bounds"], team.rank, incoming, outgoing)
+        _check_ends(part, path)
+        part.ndata = {
+            key: tensors[key] for key in ("node", "label", *(f"{s}_mask" for s in SPLITS))
+        }
+        if (feat := tensors.get("feat")) is None:
+            starts, columns, values = (tensors[f"feat.{name}"].numpy() for name in CSR_PARTS)
+            feat = csr_tensor(starts, columns, values, (part.num_nodes(), facts["features"]))
+        ids = tensors.get("numbers", part.ndata["node"]).numpy()
+        if "ids" in tensors:
+            ids = np.array(json.loads(tensors["ids"].numpy().tobytes()), object)
+        part.ndata["feat"], part.facts, part.tensors = feat, facts, tensors
+        part.identity, part.schema = facts["id"], replace(schema, weighted="weight" in part.edata)
+        known = facts["origin"]
+        origin = Origin(
+            known["name"],
+            classes=schema.classes,
+            encoding=schema.encoding,
+            reading=schema.reading,
+            where=str(folder),
+            fully_supervised=known["fully_supervised"],
+        )
+        stamp(part, origin, ids, not known["own_split"], schema.numbering)
+    return part
+
+
+def _schema(facts: dict[str, Any]) -> Schema:
+    known = facts["origin"]
+    classes, encoding = known["classes"], known["encoding"]
+    if encoding is not None and encoded_width(encoding) != facts["features"]:
+        raise ValueError("its encoding does not fit its features. Copy it again.")
+    numbering = known.get("numbering", key_of_json(classes) if classes else 0)
+    return Schema(
+        classes, 0, numbering, encoding=encoding, edges=known.get("edges"), reading=known["reading"]
+    )
+
+
+def check_runs_on_parts(model: nn.Module, part: GraphPart, training: bool) -> None:
+    """Refuse a model that would take statistics of one part for those of the whole graph."""
+    width, weighted = part.ndata["feat"].shape[1], "weight" in part.edata
+    if not is_plain(model) and mixes_rows(model, width, weighted, training):
+        raise InputError(
+            f"This {type(model).__name__} combines nodes that no edge joins, as BatchNorm does, "
+            "and each process sees only its own. Use LayerNorm, or run it on the whole graph."
+        )
+
+
+def _check_ends(part: Part, path: Path) -> None:
+    """The kernels check no bounds."""
+    for edges in filter(None, (part.incoming, part.outgoing)):
+        for ends, count in (edges.own, part.num_nodes()), (edges.other, part.bounds[-1]):
+            if len(ends) and not 0 <= ends.min() <= ends.max() < count:
+                raise InputError(f"{path} is damaged. Copy it again.")
+
+
+class PartTask(Task):
+    """One process's share of a task. What depends on the whole graph was stored with the parts."""
+
+    @classmethod
+    def of(cls, part: Part, trained: Schema) -> "PartTask":
+        """For a model that was `trained` before, classes and the split follow that training."""
+        team = Team.current()
+        team.check_same(lambda: part.identity, "sets of parts")
+        if "untrainable" in part.facts:
+            raise InputError(part.facts["untrainable"])
+        schema = replace(part.schema, multilabel=part.ndata["label"].ndim == 2)
+        count, found = part.facts["training"]["classes"], []
+        if trained.is_trained:
+            schema, count = trained, trained.num_classes or len(trained.classes or ()) or count
+        team.each(lambda: found.append(_share(part, schema, count, trained.is_trained)))
+        (data,) = found
+        nodes = {split: data.nodes.get(split, torch.arange(0)) for split in SPLITS}
+        totals = dict(zip(SPLITS, team.sum(*map(len, nodes.values())), strict=True))
+        if not totals["val"]:
+            raise InputError(
+                "The parts have no validation nodes that the model was not trained on."
+            )
+        data = replace(data, nodes={split: nodes[split] for split in SPLITS if totals[split]})
+        return cls([data], part.gcnii_origin, schema, count, trained.is_trained)
+
+    @property
+    def _part(self) -> Part:
+        return self.graphs[0].graph
+
+    @property
+    def scaling(self) -> FeatureScaling:
+        scaling = FeatureScaling(self.num_features)
+        scaling.load_state_dict(
+            {k: self._part.tensors[f"scaling.{k}"] for k in scaling.state_dict()}
+        )
+        return scaling
+
+    def traits(self, probe: bool) -> Traits:
+        return Traits(**self._part.facts["training"]["traits"])
+
+    def fingerprint(self, about: str) -> str:
+        return fingerprint([], self._part.facts["data_sha256"] + about)
+
+    def _seen(self) -> list[Seen]:
+        (own,) = super()._seen()
+        return Team.current().each(lambda: own)
+
+
+def _share(part: Part, schema: Schema, num_classes: int, is_further: bool) -> LabelledGraph:
+    labels = labels_to_train_on(schema, part) if is_further else labels_of(part)
+    weights = weights_for(schema, part) if is_further else part.edata.get("weight")
+    data = labelled_graph(part, labels, weights, schema, None, seed=0, compress=False)
+    nodes = torch.cat([data.nodes.get(split, torch.arange(0)) for split in SPLITS[:2]])
+    if (highest := used_classes(labels.values[nodes.numpy()]).max(initial=0)) >= num_classes:
+        name = labels.classes[highest] if labels.classes else str(highest)
+        raise InputError(
+            f"The parts have the class {name!r}, which the model lacks. Train a new one."
+        )
+    return data

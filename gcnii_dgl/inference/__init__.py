@@ -1,0 +1,1 @@
+"""Predictions, scores and measures of smoothing from a trained model."""

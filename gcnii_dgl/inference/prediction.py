@@ -1,0 +1,122 @@
+"""Logits, embeddings and labelled predictions for every node."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import dgl
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gcnii_dgl.batching.batch import device_of
+from gcnii_dgl.batching.features import Features
+from gcnii_dgl.batching.inference import infer
+from gcnii_dgl.config.options import Options
+from gcnii_dgl.data.meaning.features import check_finite
+from gcnii_dgl.data.meaning.fingerprint import fingerprint
+from gcnii_dgl.data.meaning.inputs import features_for, weights_for
+from gcnii_dgl.data.meaning.origin import ids_of
+from gcnii_dgl.data.meaning.schema import schema_of
+from gcnii_dgl.distributed.part import check_runs_on_parts
+from gcnii_dgl.errors import InputError, check_range
+from gcnii_dgl.nn.base import Model
+from gcnii_dgl.nn.layered import LayeredModel
+from gcnii_dgl.nn.plain import is_plain
+from gcnii_dgl.nn.statistics import in_mode
+from gcnii_dgl.processes import Team
+from gcnii_dgl.propagation.partitioned import GraphPart
+from gcnii_dgl.tasks.classes.in_graphs import class_names
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def predict(
+    model: nn.Module,
+    graph: dgl.DGLGraph,
+    batch_size: int | None = None,
+    *,
+    embeddings: bool = False,
+) -> Tensor:
+    """Exact logits of shape (nodes, classes), or the nodes' embeddings.
+
+    It goes layer by layer, `batch_size` nodes at a time, so memory does not grow with depth.
+    Features from `load_graph` are prepared as the model's training data was. It runs on the
+    model's device. On a part, every process calls it, and gets its own nodes' rows.
+    """
+    if batch_size is not None:
+        check_range("batch_size", batch_size, 1, whole=True)
+    inputs = inputs_as_trained(model, graph)
+    if isinstance(graph, GraphPart) and isinstance(model, LayeredModel):
+        check_runs_on_parts(model, graph, training=False)
+    team = Team.current() if isinstance(graph, GraphPart) else Team()
+    with team.connected(device_of(model), Options.peer_timeout), evaluating(model):
+        team.check_same(lambda: graph.identity, "sets of parts")
+        team.check_same(lambda: fingerprint(model.state_dict().values(), repr(model)), "models")
+        return infer(model, graph, *inputs, batch_size, embeddings).to(inputs[0].whole.device)
+
+
+def inputs_as_trained(model: nn.Module, graph: dgl.DGLGraph) -> tuple[Features, Tensor | None]:
+    """The graph's features and edge weights, as the model's training data had them."""
+    if not isinstance(model, nn.Module):
+        raise InputError(
+            f"model must be run.model or from load_model, not a {type(model).__name__}."
+        )
+    if not isinstance(graph, dgl.DGLGraph | GraphPart):
+        raise InputError("graph must be a DGLGraph with ndata['feat']. See load_graph.")
+    weights = weights_for(schema_of(model), graph)
+    check_finite(feat := features_for(schema_of(model), graph), "ndata['feat']")
+    return Features(feat, compress=False), weights
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    with in_mode(model, training=False), torch.no_grad():
+        yield
+
+
+def probabilities_of(model: nn.Module, logits: Tensor) -> Tensor:
+    logits = logits.cpu().to(torch.promote_types(logits.dtype, torch.float32))
+    return logits.sigmoid() if schema_of(model).multilabel else logits.softmax(1)
+
+
+def predict_table(
+    model: nn.Module,
+    graph: dgl.DGLGraph,
+    batch_size: int | None = None,
+    *,
+    probabilities: bool = False,
+    embeddings: bool = False,
+) -> "pd.DataFrame":
+    """A row for each node: id, label and confidence, and on request p_<class> and embedding_<i>.
+
+    Several labels are joined by semicolons. Their confidence is that of the least certain choice.
+    On parts, the first process gets every node's row, and the others their own.
+    """
+    import pandas as pd
+
+    logits = hidden = predict(model, graph, batch_size, embeddings=embeddings)
+    if embeddings and isinstance(model, Model) and is_plain(model):
+        with evaluating(model):
+            logits = model.decode(hidden.to(device_of(model)))
+    elif embeddings:
+        logits = predict(model, graph, batch_size)
+    chances = probabilities_of(model, logits).numpy()
+    names = np.array(class_names(schema_of(model), chances.shape[1]), object)
+    if schema_of(model).multilabel:
+        label = [";".join(names[chosen]) for chosen in chances > 0.5]
+        confidence = np.maximum(chances, 1 - chances).min(1)
+    else:
+        label, confidence = names[chances.argmax(1)], chances.max(1)
+    tables = [pd.DataFrame({"id": ids_of(graph), "label": label, "confidence": confidence})]
+    if probabilities:
+        tables.append(pd.DataFrame(chances, columns=names).add_prefix("p_"))
+    if embeddings:
+        tables.append(pd.DataFrame(hidden.float().cpu().numpy()).add_prefix("embedding_"))
+    table = pd.concat(tables, axis=1)
+    if not isinstance(graph, GraphPart):
+        return table
+    with Team.current().connected(device_of(model), Options.peer_timeout):
+        gathered = Team.current().gather(table.set_axis(graph.ndata["node"].numpy()))
+    return pd.concat(gathered).sort_index()

@@ -1,0 +1,183 @@
+"""The trials of `tune`, on Optuna. The folder holds the study and the best trial's run."""
+
+import math
+import shutil
+import sqlite3
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.pool import NullPool
+
+from gcnii_dgl.config.options import Options, TuneOptions
+from gcnii_dgl.config.settings import completed, consistency_fits
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.processes import Team
+from gcnii_dgl.tasks.metrics import measured, roc_auc
+from gcnii_dgl.tasks.training_data import Task
+from gcnii_dgl.training.feeds import logits_for
+from gcnii_dgl.training.job import Job
+from gcnii_dgl.training.loop import Trainer
+from gcnii_dgl.training.progress import Progress
+from gcnii_dgl.tuning.space import SEARCHED, STARTS, nearest, suggested
+
+STORAGE_ERRORS = (DBAPIError, optuna.exceptions.StorageInternalError)
+_DEFAULT_MINUTES = 10
+_REPORT_EVERY, _WARM_UP_EPOCHS = 20, 60
+_MOST_EPOCHS = 3000  # Patience, pruning and the clock end most trials long before.
+_LONGEST_TRIAL = 0.3  # Of the time budget.
+
+
+class Search:
+    def __init__(
+        self, task: Task, given: Options, tries_variants: bool, metric: str, folder: Path
+    ) -> None:
+        self.task, self.metric, self.folder = task, metric, folder
+        unset = Options().recorded() | {"model": None}
+        self.fixed = {k: v for k, v in given.recorded().items() if v != unset[k]}
+        self.progress = Progress(given.progress, runs=1)
+        self.defaults = completed(replace(given, out=None, resume=False), None, task)[0]
+        if self.defaults.consistency is None and consistency_fits(self.defaults, task):
+            self.defaults = replace(self.defaults, consistency=0.0)
+        # What the trials after the first have in place of the defaults, unless it is given.
+        longer: dict[str, Any] = {"epochs": _MOST_EPOCHS}
+        if metric == "roc-auc":
+            longer["keep_best"] = "loss"
+        self.longer = {name: v for name, v in longer.items() if getattr(given, name) is None}
+        self.open = [
+            name
+            for name in SEARCHED
+            if getattr(given, name) is None and getattr(self.defaults, name) is not None
+        ] + ["model"] * tries_variants
+        identity = given.recorded() | {"metric": metric, "data": task.fingerprint(str(self.open))}
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self.study = optuna.create_study(
+            storage=optuna.storages.RDBStorage(
+                "sqlite://",
+                {"poolclass": NullPool, "creator": lambda: sqlite3.connect(folder / "trials.db")},
+            ),
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=4, n_warmup_steps=_WARM_UP_EPOCHS),
+            study_name="gcnii",
+            direction="maximize",
+            load_if_exists=True,
+        )
+        optuna.logging.set_verbosity(verbosity)
+        started_with = self.study.user_attrs["identity"] if self._done() else {}
+        for name, before in started_with.items():
+            if identity[name] != before:
+                change = "other data or options" if name == "data" else f"{name}={before}"
+                raise InputError(
+                    f"The search in {folder.parent} was started with {change}. Resume it as it was "
+                    "started, or start again with --overwrite."
+                )
+        self.study.set_user_attr("identity", identity)
+        for trial in self.study.get_trials(states=[TrialState.RUNNING]):  # Of a killed process.
+            self.study.tell(trial.number, state=TrialState.FAIL)
+
+    def _done(self) -> list[FrozenTrial]:
+        return self.study.get_trials(False, [TrialState.COMPLETE, TrialState.PRUNED])
+
+    def run(self, budget: TuneOptions) -> bool:
+        """Use what is left of the budget, which counts earlier trials. True if interrupted."""
+        minutes = budget.minutes or (math.inf if budget.trials else _DEFAULT_MINUTES)
+        spent = sum(trial.user_attrs["seconds"] for trial in self._done())
+        deadline = time.monotonic() + 60 * minutes - spent
+        try:
+            if not self._done():
+                self._try(math.inf)  # The defaults always finish: they are the mark to beat.
+            while len(self._done()) < (budget.trials or math.inf) and time.monotonic() < deadline:
+                self._try(min(deadline, time.monotonic() + 60 * minutes * _LONGEST_TRIAL))
+        except KeyboardInterrupt:
+            if not self._done():
+                raise
+            return True
+        return False
+
+    def _try(self, deadline: float) -> None:
+        start, count = time.monotonic(), len(self._done())
+        # A sampler for each trial, so that a resumed search goes on as an unbroken one would.
+        seed = (self.defaults.seed + count) % 2**32
+        self.study.sampler = optuna.samplers.TPESampler(n_startup_trials=len(STARTS) + 2, seed=seed)
+        if count <= len(STARTS):
+            values = vars(self.defaults) | (STARTS[count - 1] if count else {})
+            self.study.enqueue_trial({name: nearest(name, values[name]) for name in self.open})
+        trial = self.study.ask()
+        settings = {name: suggested(trial, name) for name in self.open}
+        options = replace(self.defaults, **self.longer, **settings) if count else self.defaults
+        trial.set_user_attr("settings", {name: getattr(options, name) for name in self.open})
+        score = None
+        try:
+            score = self._train(trial, options, deadline, may_prune=count > 0)
+        except optuna.TrialPruned:
+            outcome = "pruned"
+        except InputError as error:  # It diverged, or does not fit in memory.
+            if not count or isinstance(error.__cause__, OSError):  # A full disk ends the search.
+                raise
+            outcome = f"failed: {error}"
+        else:
+            outcome = f"validation {self.metric} {score:.2%}"
+        trial.set_user_attr("seconds", round(time.monotonic() - start, 2))
+        self.study.tell(trial, score, TrialState.PRUNED if score is None else None)
+        for folder in set(self.folder.glob("trial-[0-9]*")) - {self.best_folder()}:
+            shutil.rmtree(folder)
+        self.progress.say(f"Trial {count + 1}: {outcome}. Best: {self._best().value:.2%}.")
+
+    def _train(self, trial: Any, options: Options, deadline: float, may_prune: bool) -> float:
+        best, reported = 0.0, 0
+
+        def watch(trainer: Trainer) -> bool:
+            nonlocal best, reported
+            if trainer.epoch // _REPORT_EVERY > reported:
+                reported = trainer.epoch // _REPORT_EVERY
+                best = max(best, self._score(trainer.model.eval(), options))
+                trial.report(best, reported * _REPORT_EVERY)
+                if may_prune and trial.should_prune():
+                    raise optuna.TrialPruned
+            return time.monotonic() > deadline
+
+        run = Job(self.task, options, watch=watch).run()
+        run.save(self.folder / f"trial-{trial.number}", overwrite=True)
+        trial.set_user_attr("val_accuracy", run.val_accuracy)
+        # With these, fit ends where the clock ended this trial.
+        ending = {"epochs": run.kept.epochs, "keep_best": options.keep_best}
+        trial.set_user_attr("ending", ending)
+        if self.metric == "accuracy":
+            return run.val_accuracy
+        return self._score(run.model.to(options.device), options)
+
+    def _score(self, model: Any, options: Options) -> float:
+        logits = logits_for(self.task, "val", options, None, Team())(model)
+        return (
+            measured(*logits, Team())[1] if self.metric == "accuracy" else roc_auc(*logits) or 0.0
+        )
+
+    def _best(self) -> FrozenTrial:
+        """Among those at least as accurate as the defaults. The earlier one wins a tie."""
+        trials = self.study.get_trials(False, [TrialState.COMPLETE])
+        mark = trials[0].user_attrs["val_accuracy"]
+        return max(
+            (t for t in trials if t.user_attrs["val_accuracy"] >= mark), key=lambda t: t.values
+        )
+
+    def best_folder(self) -> Path:
+        return self.folder / f"trial-{self._best().number}"
+
+    def report(self) -> dict[str, Any]:
+        trials = [
+            {"score": t.value if t.state == TrialState.COMPLETE else None}
+            | {"seconds": t.user_attrs["seconds"], **t.user_attrs["settings"]}
+            for t in self._done()
+        ]
+        best = self._best()
+        scores = {"val_score": best.value, "default_val_score": trials[0]["score"]}
+        return {
+            "metric": self.metric,
+            **scores,
+            "settings": self.fixed | best.user_attrs["settings"] | best.user_attrs["ending"],
+            "trials": trials,
+        }

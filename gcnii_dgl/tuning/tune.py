@@ -1,0 +1,139 @@
+"""`tune`: search for settings on the validation nodes, and score the test nodes once."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gcnii_dgl.config.options import NOT_TUNED, Options, TuneOptions
+from gcnii_dgl.data.files import RUN_FILE, cannot_write, claimed
+from gcnii_dgl.declare import checked
+from gcnii_dgl.errors import InputError, needs_extra
+from gcnii_dgl.processes import Team
+from gcnii_dgl.runs import saved
+from gcnii_dgl.runs.run import Run, load_run
+from gcnii_dgl.tasks.metrics import measured, roc_auc
+from gcnii_dgl.tasks.training_data import Task, task_of
+from gcnii_dgl.training.checkpoint import Checkpoint
+from gcnii_dgl.training.feeds import logits_for
+from gcnii_dgl.training.fit import checked_options
+
+_STUDY = "tuning"
+
+
+def tune(
+    graph: Any,
+    model: str | None = None,
+    *,
+    val_graphs: Any = None,
+    test_graphs: Any = None,
+    **options: Any,
+) -> Run:
+    """Train with many settings, and return the run that is best on the validation nodes.
+
+    The first trial is `fit`'s defaults, and the result is never worse than that on validation.
+
+    Args:
+        graph: As for `fit`, with `val_graphs` and `test_graphs`.
+        model: A model's name. By default both GCNII and GCNII* are tried.
+        options: `minutes`, `trials` and `metric`, and those of `fit`, which then stay fixed.
+
+    Interrupting it returns the best run so far, with `run.interrupted` set.
+
+    Example:
+        >>> from gcnii_dgl import load_graph
+        >>> run = tune(load_graph(), trials=3, layers=2, epochs=10)
+        >>> len(run.trials)
+        3
+    """
+    with needs_extra("optuna"):
+        from gcnii_dgl.tuning.search import STORAGE_ERRORS, Search
+
+    if not isinstance(model, str | None):
+        raise InputError("tune takes a model's name, as it builds the model anew for each trial.")
+    if Team.current().size > 1:
+        raise InputError("tune runs in one process. Start it without torchrun.")
+    for name in NOT_TUNED:
+        if options.get(name) is not None:
+            raise InputError(f"tune takes no {name}. Pass it to fit, with the tuned settings.")
+    budget = checked(TuneOptions, {name: options.pop(name, None) for name in vars(TuneOptions())})
+    given = checked_options(model or "gcnii", options)
+    task = task_of(graph, val_graphs, test_graphs, given.seed, True, given.featureless)
+    is_binary = (
+        task.num_classes == 2
+        and not task.is_multilabel
+        and task.labels("val").unique().numel() == 2
+    )
+    metric = budget.metric or ("roc-auc" if is_binary else "accuracy")
+    if metric == "roc-auc" and not is_binary:
+        raise InputError("roc-auc needs two classes, both among the validation nodes.")
+    # No trial can see the test nodes.
+    blind = [
+        replace(d, nodes={k: v for k, v in d.nodes.items() if k != "test"}) for d in task.graphs
+    ]
+    with _out_folder(given) as out:
+        folder = _study_folder(out, given)
+        try:
+            search = Search(replace(task, graphs=blind), given, model is None, metric, folder)
+            interrupted = search.run(budget)
+        except STORAGE_ERRORS as error:
+            cause = error.__cause__ or error
+            raise cannot_write(folder / "trials.db", getattr(cause, "orig", cause)) from error
+        run = _tested(search.best_folder(), task, given, search.report())
+        run.interrupted = interrupted
+        if given.out is not None:
+            run.write(out)
+            Checkpoint(out).remove()  # Resuming it would replace this run.
+    if run.warning:
+        search.progress.warn(run.warning)
+    return run
+
+
+@contextmanager
+def _out_folder(options: Options) -> Iterator[Path]:
+    if options.out is None and options.resume:
+        raise InputError("--resume needs --out, the folder of the search to go on with.")
+    with tempfile.TemporaryDirectory() if options.out is None else claimed(options.out) as folder:
+        yield Path(folder)
+
+
+def _study_folder(out: Path, options: Options) -> Path:
+    folder = out / _STUDY
+    has_study = (folder / "trials.db").exists()
+    if not options.overwrite:
+        _check_holds_no_other_run(out, has_study and options.resume)
+    try:
+        if has_study and not options.resume:
+            (folder / "trials.db").unlink()
+            for trial in folder.glob("trial-[0-9]*"):
+                shutil.rmtree(trial)
+        folder.mkdir(exist_ok=True)
+    except OSError as error:
+        raise cannot_write(folder, error) from error
+    return folder
+
+
+def _check_holds_no_other_run(out: Path, is_resumed: bool) -> None:
+    if Checkpoint(out).path.exists():
+        raise InputError(
+            f"{out} holds an unfinished run of train. Choose another folder, or use --overwrite."
+        )
+    if not is_resumed and any((out / _STUDY).glob("trial-[0-9]*")):
+        raise InputError(f"{out} holds a search. Use --resume or --overwrite.")
+    if (out / RUN_FILE).exists() and not (is_resumed and load_run(out).tuning):
+        saved.check_free(out)
+
+
+def _tested(folder: Path, task: Task, given: Options, report: dict[str, Any]) -> Run:
+    run = load_run(folder)
+    run.model.gcnii_schema = task.trained_schema  # type: ignore[assignment]
+    run.options = replace(run.options, device=given.device)
+    if task.having("test"):
+        logits = logits_for(task, "test", run.options, None, Team())(run.model.to(given.device))
+        run.results = [replace(run.kept, test_accuracy=measured(*logits, Team())[1])]
+        if report["metric"] == "roc-auc":
+            report["test_roc_auc"] = roc_auc(*logits)
+    return replace(run, model=run.model.cpu(), tuning=report)

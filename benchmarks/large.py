@@ -18,7 +18,7 @@ from peers import Peer
 from gcnii_dgl import GCNII, fit, predict, prepare
 from gcnii_dgl.batching.neighbors import neighbor_feed
 from gcnii_dgl.processes import Team
-from gcnii_dgl.tasks.training_data import task_of
+from gcnii_dgl.tasks.training_data import training_data
 
 import dgl  # isort: skip
 import dgl.function as fn  # isort: skip
@@ -111,7 +111,7 @@ class Sampled:
         if name == "fit":
             self.graph.ndata["train_mask"][self.train[-1] + 1 :] = False
             self.feed = neighbor_feed(
-                task_of(self.graph, None, None, 0, True).graphs[0], [10] * 3, 3, 1024, 0, Team()
+                training_data(self.graph).graphs[0], [10] * 3, 3, 1024, 0, Team()
             )
 
     def batches(self):

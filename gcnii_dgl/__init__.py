@@ -18,8 +18,6 @@ if "ipykernel" in sys.modules:
         import_module("tqdm.auto")
 
 if TYPE_CHECKING:
-    from gcnii_dgl.data.describe import describe as describe
-    from gcnii_dgl.data.load import load_graph as load_graph
     from gcnii_dgl.distributed.part import load_part as load_part
     from gcnii_dgl.distributed.partitioning import partition as partition
     from gcnii_dgl.errors import InputError as InputError
@@ -29,6 +27,8 @@ if TYPE_CHECKING:
     from gcnii_dgl.inference.prediction import predict_table as predict_table
     from gcnii_dgl.inference.smoothing import accuracy_by_degree as accuracy_by_degree
     from gcnii_dgl.inference.smoothing import energy_by_layer as energy_by_layer
+    from gcnii_dgl.loading import describe as describe
+    from gcnii_dgl.loading import load_graph as load_graph
     from gcnii_dgl.nn.appnp import APPNP as APPNP
     from gcnii_dgl.nn.appnp import APPNPConv as APPNPConv
     from gcnii_dgl.nn.chebnet import ChebConv as ChebConv
@@ -49,6 +49,9 @@ if TYPE_CHECKING:
     from gcnii_dgl.plots import plot_energy as plot_energy
     from gcnii_dgl.plots import plot_filter as plot_filter
     from gcnii_dgl.plots import plot_history as plot_history
+    from gcnii_dgl.plots import plot_precision_recall as plot_precision_recall
+    from gcnii_dgl.plots import plot_predictions as plot_predictions
+    from gcnii_dgl.plots import plot_roc as plot_roc
     from gcnii_dgl.propagation.energy import dirichlet_energy as dirichlet_energy
     from gcnii_dgl.propagation.prepare import attach_degrees as attach_degrees
     from gcnii_dgl.propagation.prepare import prepare as prepare
@@ -77,14 +80,14 @@ _MODULES = {
     "SpectralConv": "nn.spectral",
     "accuracy_by_degree": "inference.smoothing",
     "attach_degrees": "propagation.prepare",
-    "describe": "data.describe",
+    "describe": "loading",
     "dirichlet_energy": "propagation.energy",
     "energy_by_layer": "inference.smoothing",
     "evaluate": "inference.evaluation",
     "fit": "training.fit",
     "frequency_response": "nn.response",
     "from_gcn2conv": "nn.convert",
-    "load_graph": "data.load",
+    "load_graph": "loading",
     "load_model": "runs.saved",
     "load_part": "distributed.part",
     "load_run": "runs.run",
@@ -95,6 +98,9 @@ _MODULES = {
     "plot_energy": "plots",
     "plot_filter": "plots",
     "plot_history": "plots",
+    "plot_precision_recall": "plots",
+    "plot_predictions": "plots",
+    "plot_roc": "plots",
     "predict": "inference.prediction",
     "predict_table": "inference.prediction",
     "prepare": "propagation.prepare",

@@ -1,14 +1,17 @@
 """Options that are declared once, as dataclass fields, and serve Python and the command alike."""
 
 import difflib
+import inspect
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import field, fields
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import Field, field, fields
 from typing import Any, TypeVar
 
 from gcnii_dgl.errors import InputError, check_range
 
 Declared = TypeVar("Declared")
+Function = TypeVar("Function", bound=Callable)
 _LIST_ITEMS: dict[Any, type] = {tuple[int, ...] | None: int, tuple[str, ...] | None: str}
 
 
@@ -16,13 +19,36 @@ def option(
     help: str,
     default: Any = None,
     *,
-    of_model: bool = False,
+    group: str = "",
     low: float | None = None,
     high: float = math.inf,
     choices: tuple[str, ...] = (),
 ) -> Any:
-    metadata = {"help": help, "of_model": of_model, "low": low, "high": high, "choices": choices}
+    metadata = {"help": help, "group": group, "low": low, "high": high, "choices": choices}
     return field(default=default, metadata=metadata)
+
+
+def help_of(declared: Field) -> str:
+    """An option's help, with its default where that is a value."""
+    default = declared.default
+    is_shown = default is not None and not isinstance(default, bool)
+    return declared.metadata["help"] + f" Default: {default}." * is_shown
+
+
+def documented(*declared: type, without: tuple[str, ...] = ()) -> Callable[[Function], Function]:
+    """List these options, by group, at the end of a function's docstring."""
+    groups: dict[str, list[str]] = {}
+    for each in (each for options in declared for each in fields(options)):
+        if each.name not in without:
+            line = textwrap.fill(f"{each.name}: {help_of(each)}", 92, subsequent_indent=" " * 4)
+            groups.setdefault(each.metadata["group"], []).append(textwrap.indent(line, " " * 4))
+
+    def decorate(function: Function) -> Function:
+        parts = (f"{group} options:\n" + "\n".join(lines) for group, lines in groups.items())
+        function.__doc__ = "\n\n".join([inspect.cleandoc(function.__doc__ or ""), *parts])
+        return function
+
+    return decorate
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -59,6 +85,8 @@ def checked(declared: type[Declared], values: Mapping[str, Any]) -> Declared:
             whole = kind in (int, int | None)
             check_range(name, value, rules["low"], rules["high"], whole=whole)
             value = int(value) if whole else float(value)
+        if rules["choices"] and str(value).replace("-", "_") in rules["choices"]:
+            value = str(value).replace("-", "_")
         if rules["choices"] and value not in rules["choices"]:
             raise InputError(
                 f"Unknown {name} {value!r}. {suggestion(str(value), rules['choices'])}"

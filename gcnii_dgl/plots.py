@@ -11,15 +11,17 @@ import pandas as pd
 from torch import nn
 
 from gcnii_dgl.data.files import replacing
+from gcnii_dgl.data.meaning.schema import Schema, schema_of
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError, needs_extra
 from gcnii_dgl.inference.evaluation import compare
 from gcnii_dgl.inference.prediction import predict
 from gcnii_dgl.inference.smoothing import energy_by_layer
 from gcnii_dgl.nn.response import frequency_response
-from gcnii_dgl.nn.spectral import SpectralCNN
 from gcnii_dgl.runs.run import Run
-from gcnii_dgl.tasks.classes.in_graphs import labels_of
+from gcnii_dgl.tasks.base import Task
+from gcnii_dgl.tasks.metrics import Curve
+from gcnii_dgl.tasks.table import task_in
 
 with needs_extra("matplotlib"):
     from matplotlib import colormaps, ticker
@@ -29,23 +31,23 @@ with needs_extra("matplotlib"):
 Models = nn.Module | Run | Mapping[str, nn.Module | Run]
 _MAX_NAME, _MAX_NAMED_CLASSES, _MAX_NUMBERED_CLASSES = 28, 40, 15
 _FIGURE: dict[str, Any] = {"figsize": (6.4, 4.2), "layout": "constrained"}
-_EMBEDDED_NODES, _COLOURS = 1500, 20
+_EMBEDDED_NODES, _COLOURS, _MAX_CURVES, _MAX_POINTS = 1500, 20, 10, 5000
 
 
 def plot_history(run: Run, metric: str = "loss", ax: Axes | None = None) -> Axes:
-    """The learning curves of the loss or the "accuracy", with the kept epoch marked."""
+    """The learning curves of the loss or of any of `run.metrics`, with the kept epoch marked."""
     if not isinstance(run, Run):
         raise InputError(f"Expected what fit or load_run returns, not a {type(run).__name__}.")
-    _check_choice("metric", metric, ("loss", "accuracy"))
+    _check_choice("metric", metric, ("loss", *run.metrics))
     history, ax = run.history.set_index("epoch"), _axes(ax)
     if metric == "loss":
         ax.plot(history.train_loss, color="C0", label="training (with dropout)")
     else:
-        ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+        _format_scores(ax, run.task)
     ax.plot(history[f"val_{metric}"].dropna(), color="C1", label="validation")
     ax.axvline(run.kept.best_epoch, color="0.5", linestyle=":", label="kept epoch")
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-    return _labelled(ax, "epoch", "loss" if metric == "loss" else run.metric)
+    return _labelled(ax, "epoch", "loss" if metric == "loss" else run.task.title(metric))
 
 
 def plot_depth(
@@ -55,7 +57,7 @@ def plot_depth(
 
     It shows test accuracy if every run has one. A table has the columns model, layers and accuracy.
     """
-    title = "accuracy"
+    title, task = "accuracy", None
     if not isinstance(runs, pd.DataFrame):
         groups = runs.items() if isinstance(runs, Mapping) else [(None, runs)]
         named = [
@@ -68,8 +70,9 @@ def plot_depth(
         ):
             raise InputError("Give what fit or load_run returns, for models that have num_layers.")
         named = [(name or run.options.model, run) for name, run in named]
-        split = "val" if any(run.test_accuracy is None for _, run in named) else "test"
-        title = f"{split.replace('val', 'validation')} {named[0][1].metric}"
+        split = "val" if any(not run.scores("test") for _, run in named) else "test"
+        task = named[0][1].task
+        title = f"{split.replace('val', 'validation')} {task.title(task.metrics[0])}"
         rows = [(n, r.model.num_layers, score) for n, r in named for score in r.scores(split)]
         runs = pd.DataFrame(rows, columns=["model", "layers", "accuracy"])
     ax = _axes(ax)
@@ -87,7 +90,7 @@ def plot_depth(
     ax.set_xscale("log", base=2)
     ax.set_xticks(depths := sorted(set(runs.layers)), map(str, depths))
     ax.minorticks_off()
-    ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    _format_scores(ax, task)
     return _labelled(ax, "layers", title)
 
 
@@ -106,8 +109,7 @@ def plot_filter(models: Models, ax: Axes | None = None) -> Axes:
     """The `frequency_response` of a model or a dictionary of them."""
     ax = _axes(ax)
     for name, model in _named(models):
-        # A spectral CNN has a separate value for each eigenvalue.
-        style = "." if isinstance(model, SpectralCNN) else "-"
+        style = "." if getattr(model, "has_discrete_spectrum", False) else "-"
         ax.plot(*frequency_response(model), style, markersize=4, label=name)
     ax.set(xlim=(-0.03, 2.03), ylim=(-0.03, 1.03))
     return _labelled(ax, "Laplacian eigenvalue (smooth to rough)", "gain, without ReLUs")
@@ -118,16 +120,16 @@ def plot_confusion(
 ) -> Axes:
     """Counts of true against predicted classes on `evaluate`'s subset, shaded by row."""
     compared = compare(_model_of(model), graph, None, subset)
-    if compared.true.ndim == 2:
-        raise InputError("A confusion matrix needs one label for each node. See evaluate.")
-    classes, places = np.unique([compared.true, compared.chosen], return_inverse=True)
+    classes, places = np.unique(
+        compared.task.confusion(compared.outputs, compared.label), return_inverse=True
+    )
     counts = np.zeros((len(classes),) * 2, int)
     np.add.at(counts, tuple(places.reshape(2, -1)), 1)
     shares, ax = counts / counts.sum(1, keepdims=True).clip(1), _axes(ax)
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     ax.figure.colorbar(image, ax=ax, format=ticker.PercentFormatter(1), label="of the true class")
     if len(classes) <= _MAX_NAMED_CLASSES:
-        names = [_plain(compared.names[index]) for index in classes]
+        names = [_plain((compared.labels.names or [])[index]) for index in classes]
         slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
         size = min(10, 200 / len(names))
         ax.set_xticks(
@@ -141,6 +143,60 @@ def plot_confusion(
             ax.text(column, row, counts[row, column], ha="center", va="center", c=colour, size=size)
     ax.set(xlabel="predicted", ylabel="true", title=f"{len(compared.nodes):,} {compared.which}")
     return ax
+
+
+def plot_roc(
+    model: nn.Module | Run, graph: dgl.DGLGraph, ax: Axes | None = None, *, subset: str = "unseen"
+) -> Axes:
+    """The ROC curve on `evaluate`'s subset: of the positive class of two, or else of each class."""
+    curves, ax = _curves(model, graph, subset), _axes(ax)
+    for name, curve in curves.items():
+        ax.plot(*curve.roc(), label=f"{name}: ROC AUC {curve.scores()['roc_auc']:.3f}")
+    ax.plot([0, 1], [0, 1], color="0.6", linestyle=":")
+    return _labelled(ax, "false positive rate", "true positive rate")
+
+
+def plot_precision_recall(
+    model: nn.Module | Run, graph: dgl.DGLGraph, ax: Axes | None = None, *, subset: str = "unseen"
+) -> Axes:
+    """Precision against recall, for the same nodes and classes as `plot_roc`."""
+    curves, ax = _curves(model, graph, subset), _axes(ax)
+    for name, curve in curves.items():
+        title = f"{name}: average precision {curve.scores()['average_precision']:.3f}"
+        ax.step(*curve.recall_and_precision(), label=title)
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    return _labelled(ax, "recall", "precision")
+
+
+def _curves(model: nn.Module | Run, graph: dgl.DGLGraph, subset: str) -> dict[str, Curve]:
+    """The curves of up to ten classes, the rarest ones."""
+    compared = compare(_model_of(model), graph, None, subset)
+    if not (rankings := compared.task.rankings(compared.outputs, compared.label)):
+        raise InputError(f"The {compared.which} are all of one class, and a curve needs two.")
+    rarest = sorted(rankings, key=lambda index: rankings[index][1].sum())[:_MAX_CURVES]
+    return {
+        _plain((compared.labels.names or [])[c]): Curve.of(*rankings[c]) for c in sorted(rarest)
+    }
+
+
+def plot_predictions(
+    model: nn.Module | Run, graph: dgl.DGLGraph, ax: Axes | None = None, *, subset: str = "unseen"
+) -> Axes:
+    """Predicted against true numbers, for up to 5,000 nodes of `evaluate`'s subset."""
+    compared = compare(_model_of(model), graph, None, subset)
+    true, predicted, is_skewed = compared.task.numbers(compared.outputs, compared.label)
+    shown, ax = np.random.default_rng(0).permutation(len(true))[:_MAX_POINTS], _axes(ax)
+    for index, name in enumerate(compared.labels.names or range(true.shape[1])):
+        ax.scatter(
+            true[shown, index], predicted[shown, index], 9, alpha=0.5, lw=0, label=_plain(name)
+        )
+    ends = np.nanmin(true), np.nanmax(true)
+    ax.plot(ends, ends, color="0.5", linestyle=":")
+    if is_skewed:
+        scale = "log" if min(ends[0], predicted.min()) > 0 else "symlog"
+        ax.set(xscale=scale, yscale=scale)
+    ax.set_title(f"{len(compared.nodes):,} {compared.which}")
+    return _labelled(ax, "true", "predicted")
 
 
 def plot_embeddings(
@@ -160,8 +216,9 @@ def plot_embeddings(
     points = (tsne if method == "tsne" else PCA(2, random_state=0)).fit_transform(hidden[nodes])
     label, names = np.full(len(nodes), -1), None
     if "label" in graph.ndata:
-        given, names, _ = labels_of(graph)
-        label = given[nodes] if given.ndim == 1 else label
+        labels = task_in(schema_of(_model_of(model))).in_graph(graph, Schema())
+        if (own := labels.classes()) is not None:
+            label, names = own[nodes], labels.names
     classes, counts = np.unique(label[label >= 0], return_counts=True)
     shown, ax = np.sort(classes[np.argsort(-counts)[:_COLOURS]]), _axes(ax)
     palette = colormaps["tab10" if len(shown) <= 10 else "tab20"]
@@ -204,6 +261,11 @@ def _axes(ax: Axes | None) -> Axes:
     from matplotlib import pyplot
 
     return pyplot.subplots(**_FIGURE)[1]
+
+
+def _format_scores(ax: Axes, task: Task | None) -> None:
+    if task is None or task.formatted(1).endswith("%"):
+        ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
 
 
 def _labelled(ax: Axes, x: str, y: str) -> Axes:

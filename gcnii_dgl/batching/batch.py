@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from gcnii_dgl.batching.features import Features
 from gcnii_dgl.nn.plain import is_plain
+from gcnii_dgl.nn.units import raw_outputs
 from gcnii_dgl.propagation.messages import dgl_runs_on
 from gcnii_dgl.propagation.partitioned import GraphPart
 
@@ -31,7 +32,7 @@ class Batch(NamedTuple):
     graph: Any  # A graph, or a block for each layer.
     feat: Tensor
     edge_weight: Any
-    rows: Tensor  # Of the model's output, one for each label.
+    rows: Tensor  # For each label, the row or rows of the model's output that the task reads.
     label: Tensor
     ends_step: bool = True  # Otherwise its gradient joins the next batch's.
 
@@ -68,7 +69,8 @@ def call(
     if not is_plain(model):
         graph, edge_weight = _moved_structure(graph, edge_weight, device)
     keywords = {} if edge_weight is None else {"edge_weight": edge_weight}
-    return (model if method is None else method)(graph, feat.to(device), **keywords)
+    with raw_outputs(model):
+        return (model if method is None else method)(graph, feat.to(device), **keywords)
 
 
 def _moved_structure(graph: Any, edge_weight: Any, device: torch.device) -> tuple[Any, Any]:

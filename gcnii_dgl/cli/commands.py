@@ -8,8 +8,14 @@ import typer
 
 import gcnii_dgl
 from gcnii_dgl.cli import text
-from gcnii_dgl.cli.inputs import DATA, check_not_an_input, model_and_graph, training_graph
-from gcnii_dgl.cli.parameters import given, with_options
+from gcnii_dgl.cli.inputs import (
+    DATA,
+    check_not_an_input,
+    configured,
+    model_and_graph,
+    training_graph,
+)
+from gcnii_dgl.cli.parameters import GroupedCommand, given, with_options
 from gcnii_dgl.cli.text import show
 from gcnii_dgl.config.options import NOT_TUNED, SUBSETS, Options, TuneOptions
 from gcnii_dgl.data.options import DataOptions
@@ -31,10 +37,19 @@ _BATCH_SIZE = typer.Option(None, help="Nodes at a time, in each layer.", show_de
 _SUBSET = typer.Option("unseen", help=f"The nodes to score: {' | '.join(SUBSETS)}.")
 # A trained model has settled these.
 _SETTLED = (
-    *("feature_columns", "categorical", "labels_per_class", "seed", "task", "one_node_type"),
+    *(
+        "feature_columns",
+        "categorical",
+        "labels_per_class",
+        "seed",
+        "task",
+        "config",
+        "one_node_type",
+    ),
 )
-_DEVICE = [each for each in fields(Options) if each.name == "device"]
-_PLOTS = ("history", "depth", "energy", "filter", "confusion", "embeddings")
+_OF_FIT = [each for each in fields(Options) if each.name in ("device", "threshold")]
+_SCORED_PLOTS = ("confusion", "roc", "precision-recall", "predictions")
+_PLOTS = ("history", "depth", "energy", "filter", "embeddings", *_SCORED_PLOTS)
 _INTERRUPTED = 130
 
 
@@ -46,10 +61,11 @@ def _report(run: Any, as_json: bool, out: str | None) -> None:
         raise typer.Exit(_INTERRUPTED)
 
 
-@app.command()
+@app.command(cls=GroupedCommand)
 @with_options(DataOptions, Options)
 def train(data: str | None = DATA, as_json: bool = _JSON, **options: Any) -> None:
-    """Train a model, and report its validation and test accuracy."""
+    """Train a model, and report its validation and test scores."""
+    data, options = configured(data, options)
     _report(
         gcnii_dgl.fit(training_graph(data, options), **given(Options, options)),
         as_json,
@@ -57,15 +73,16 @@ def train(data: str | None = DATA, as_json: bool = _JSON, **options: Any) -> Non
     )
 
 
-@app.command()
+@app.command(cls=GroupedCommand)
 @with_options(TuneOptions, DataOptions, Options, without=NOT_TUNED)
 def tune(data: str | None = DATA, as_json: bool = _JSON, **options: Any) -> None:
     """Search for the best settings on the validation nodes. Those that you give stay fixed."""
+    data, options = configured(data, options)
     chosen = given(TuneOptions, options) | given(Options, options)
     _report(gcnii_dgl.tune(training_graph(data, options), **chosen), as_json, options["out"])
 
 
-@app.command()
+@app.command(cls=GroupedCommand)
 @with_options(DataOptions)
 def partition(
     data: str | None = DATA,
@@ -77,6 +94,7 @@ def partition(
     **options: Any,
 ) -> None:
     """Cut a graph into parts, for `torchrun -m gcnii_dgl train` or `predict`."""
+    data, options = configured(data, options)
     model = like and gcnii_dgl.load_model(like)
     graph = gcnii_dgl.load_graph(data, like=model, **given(DataOptions, options))
     sizes = gcnii_dgl.partition(graph, parts, out, overwrite)
@@ -84,8 +102,8 @@ def partition(
     show(f"Saved in {out}.", err=True)
 
 
-@app.command()
-@with_options(DataOptions, without=(*_SETTLED, "split", "split_by"), also=_DEVICE)
+@app.command(cls=GroupedCommand)
+@with_options(DataOptions, without=(*_SETTLED, "split", "split_by"), also=_OF_FIT)
 def predict(
     run: Path = _RUN,
     data: str | None = DATA,
@@ -95,13 +113,17 @@ def predict(
     batch_size: int | None = _BATCH_SIZE,
     **options: Any,
 ) -> None:
-    """Write every node's id, label and confidence."""
+    """Write every node's id and its label, with a confidence for classes."""
     check_not_an_input(out, [run], data, options)
     model, graph = model_and_graph(run, data, options)
     from gcnii_dgl.data.export import write_table
     from gcnii_dgl.processes import Team
 
-    extras = {"probabilities": probabilities, "embeddings": embeddings}
+    extras = {
+        "probabilities": probabilities,
+        "embeddings": embeddings,
+        "threshold": options["threshold"],
+    }
     table = gcnii_dgl.predict_table(model, graph, batch_size, **extras)
     guarded = write_table(table, out) if Team.current().is_lead else 0
     show(f"Wrote {len(table):,} predictions to {out}.", err=True)
@@ -113,8 +135,8 @@ def predict(
         )
 
 
-@app.command()
-@with_options(DataOptions, without=_SETTLED, also=_DEVICE)
+@app.command(cls=GroupedCommand)
+@with_options(DataOptions, without=_SETTLED, also=_OF_FIT)
 def evaluate(
     run: Path = _RUN,
     data: str | None = DATA,
@@ -128,7 +150,9 @@ def evaluate(
 ) -> None:
     """Score a saved model against a graph's labels."""
     model, graph = model_and_graph(run, data, options)
-    figures = gcnii_dgl.evaluate(model, graph, batch_size, subset=subset)
+    figures = gcnii_dgl.evaluate(
+        model, graph, batch_size, subset=subset, threshold=options["threshold"]
+    )
     if smoothing:
         by_degree = gcnii_dgl.accuracy_by_degree(model, graph, subset=subset)
         figures["accuracy_by_degree"] = by_degree.to_dict("records")
@@ -136,21 +160,22 @@ def evaluate(
     show(figures if as_json else text.scores(figures), as_json)
 
 
-@app.command()
+@app.command(cls=GroupedCommand)
 @with_options(DataOptions)
 def info(data: str | None = DATA, as_json: bool = _JSON, **options: Any) -> None:
     """Show what was understood of a graph."""
+    data, options = configured(data, options)
     facts = gcnii_dgl.describe(gcnii_dgl.load_graph(data, **given(DataOptions, options)))
     show(facts if as_json else text.facts(facts), as_json)
 
 
-@app.command()
+@app.command(cls=GroupedCommand)
 @with_options(DataOptions, without=_SETTLED)
 def plot(
     kind: str = typer.Argument(help=" | ".join(_PLOTS)),
     paths: list[str] = typer.Argument(
         metavar="RUN_DIR... [DATA]",
-        help="depth, energy and filter take several runs. energy, confusion and embeddings need "
+        help="depth, energy and filter take several runs. All but history, depth and filter need "
         "the graph: DATA, or --edges and --nodes.",
     ),
     out: Path | None = typer.Option(None, help="PNG, SVG or PDF, by its name. Default: KIND.png."),
@@ -160,19 +185,19 @@ def plot(
     """Draw saved runs to an image file."""
     if kind not in _PLOTS:
         raise InputError(f"Unknown plot {kind!r}. {suggestion(kind, _PLOTS)}")
-    needs_graph = kind in ("energy", "confusion", "embeddings")
+    needs_graph = kind in ("energy", "embeddings", *_SCORED_PLOTS)
     data = paths.pop() if needs_graph and options["edges"] is None and len(paths) > 1 else None
     if len(paths) > 1 and kind not in ("depth", "energy", "filter"):
         raise InputError(f"The {kind} plot takes one run, not {len(paths)}.")
-    if subset != "unseen" and kind != "confusion":
-        raise InputError(f"--subset applies to the confusion plot, not to {kind}. Leave it out.")
+    if subset != "unseen" and kind not in _SCORED_PLOTS:
+        raise InputError(f"--subset does not apply to the {kind} plot. Leave it out.")
     check_not_an_input(out := out or Path(f"{kind}.png"), list(map(Path, paths)), data, options)
     from gcnii_dgl import plots
 
     runs = {path: gcnii_dgl.load_run(path) for path in paths}
     subject = {"depth": runs.values(), "energy": runs, "filter": runs}.get(kind, runs[paths[0]])
     graphs = model_and_graph(Path(paths[0]), data, options)[1:] if needs_graph else ()
-    keywords = {"subset": subset} if kind == "confusion" else {}
+    keywords = {"subset": subset} if kind in _SCORED_PLOTS else {}
     with plots.saving(out) as ax:
-        getattr(plots, f"plot_{kind}")(subject, *graphs, ax=ax, **keywords)
+        getattr(plots, f"plot_{kind.replace('-', '_')}")(subject, *graphs, ax=ax, **keywords)
     show(f"Wrote {out}.", err=True)

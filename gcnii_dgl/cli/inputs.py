@@ -9,7 +9,8 @@ import gcnii_dgl
 from gcnii_dgl.cli import text
 from gcnii_dgl.cli.parameters import given
 from gcnii_dgl.cli.text import show
-from gcnii_dgl.config.options import Options
+from gcnii_dgl.config.files import read_config, with_config
+from gcnii_dgl.config.options import Options, TuneOptions
 from gcnii_dgl.data.files import PARTITION_FILE, RUN_FILE
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.declare import checked
@@ -22,6 +23,7 @@ DATA = typer.Argument(
     "built-in graph, digits.",
     show_default=False,
 )
+_DECLARED = DataOptions, Options, TuneOptions
 
 
 def _holds_parts(data: str | None) -> bool:
@@ -29,10 +31,19 @@ def _holds_parts(data: str | None) -> bool:
 
 
 def _part(data: str, options: dict[str, Any]) -> Any:
-    if settled := given(DataOptions, options).keys() - {"seed"}:
+    if settled := given(DataOptions, options).keys() - {"seed", "task"}:
         flag = min(settled).replace("_", "-")
         raise InputError(f"{data} holds parts. Give --{flag} to `gcnii partition` instead.")
     return gcnii_dgl.load_part(data)
+
+
+def configured(data: str | None, options: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    """DATA and the command's options, on top of those in `--config`."""
+    flags = {name: value for kind in _DECLARED for name, value in given(kind, options).items()}
+    if data is None and "edges" not in flags:
+        data = read_config(flags.get("config", {})).get("data")
+    merged = with_config(flags, *_DECLARED)
+    return data, {name: merged.get(name) for name in options}
 
 
 def training_graph(data: str | None, options: dict[str, Any]) -> Any:

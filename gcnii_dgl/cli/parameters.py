@@ -6,8 +6,26 @@ from dataclasses import Field, fields
 from typing import Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
+
+from gcnii_dgl.declare import help_of
 
 _PLAIN_TYPES = (bool, int, float)
+
+
+class GroupedCommand(TyperCommand):
+    """A command whose plain help lists its options under their groups."""
+
+    def format_options(self, context: Any, formatter: Any) -> None:
+        groups: dict[str, list] = {}
+        for parameter in self.get_params(context):
+            if record := parameter.get_help_record(context):
+                title = f"{getattr(parameter, 'rich_help_panel', None) or 'General'} options"
+                is_option = isinstance(parameter, TyperOption)
+                groups.setdefault(title if is_option else "Arguments", []).append(record)
+        for title, records in groups.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
 
 
 def with_options(
@@ -33,12 +51,11 @@ def _parameter(option: Field) -> inspect.Parameter:
         kind = list[str]
     flag = option.name.rstrip("_").replace("_", "-")
     is_switch = kind is bool and option.default is not False
-    shown = option.default not in (None, False) or (option.default == 0 and kind is int)
     default = typer.Option(
         None,
         f"--{flag}/--no-{flag}" if is_switch else f"--{flag}",
-        help=option.metadata["help"]
-        + f" Default: {option.default}." * (shown and kind is not bool),
+        help=help_of(option),
+        rich_help_panel=option.metadata["group"],
         show_default=False,
     )
     keyword = inspect.Parameter.KEYWORD_ONLY
@@ -49,4 +66,4 @@ def given(declared: Any, options: dict[str, Any]) -> dict[str, Any]:
     """The values on the command line that belong to these options."""
     names = (each.name for each in fields(declared))
     values = {name: options[name] for name in names if options.get(name) not in (None, [])}
-    return {name: ",".join(v) if isinstance(v, list) else v for name, v in values.items()}
+    return {k: ",".join(map(str, v)) if isinstance(v, list) else v for k, v in values.items()}

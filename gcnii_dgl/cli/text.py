@@ -35,28 +35,26 @@ def _value(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:.3f}"
+        return f"{value:.3f}" if abs(value) >= 0.1 or not value else f"{value:.3g}"
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def scores(figures: dict[str, Any]) -> str:
-    overall = {
-        "scored": f"{figures['nodes']:,} {figures['subset']}",
-        figures["metric"]: figures["accuracy"],
-        "macro-F1": figures["macro_f1"],
-        "ROC AUC": figures["roc_auc"],
-    }
-    width = max(map(len, ["class", *figures["classes"]]))
-    rows = [
-        f"{name:<{width}}  " + "{precision:9.3f}  {recall:6.3f}  {f1:5.3f}  {nodes:7,}".format(**c)
-        for name, c in figures["classes"].items()
-    ]
-    classes = "\n".join([f"{'class':<{width}}  precision  recall     F1    nodes", *rows])
-    tables = (_table(value) for value in figures.values() if isinstance(value, list))
-    return "\n\n".join([facts(overall), classes, *tables])
+    """What `evaluate` returned: the overall scores, and then each of its tables."""
+    from gcnii_dgl.tasks.metrics import TITLES
+
+    titles = TITLES | {"accuracy": figures["metric"], "threshold": "threshold"}
+    overall = {title: figures[name] for name, title in titles.items() if name in figures}
+    tables = [
+        [{title: name, **row} for name, row in figures[key].items()]
+        for key, title in (("classes", "class"), ("targets", "target"))
+        if key in figures
+    ] + [value for value in figures.values() if isinstance(value, list)]
+    about = {"scored": f"{figures['nodes']:,} {figures['subset']}"}
+    return "\n\n".join([facts(about | overall), *map(_table, tables)])
 
 
 def _table(records: list[dict[str, Any]]) -> str:
     import pandas as pd
 
-    return pd.DataFrame(records).to_string(index=False, float_format="{:.3g}".format)
+    return pd.DataFrame(records).to_string(index=False, float_format="{:.4g}".format)

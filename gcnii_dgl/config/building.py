@@ -1,53 +1,45 @@
-"""From options to a model and its optimiser."""
+"""From options to a model."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
+import gcnii_dgl
+from gcnii_dgl.config.models import MODELS
 from gcnii_dgl.config.options import MODEL_OPTIONS
 from gcnii_dgl.config.plan import Shape
-from gcnii_dgl.config.published import MODEL_SETTINGS
-from gcnii_dgl.nn.appnp import APPNP
+from gcnii_dgl.config.resolved import Settings
 from gcnii_dgl.nn.base import Model
-from gcnii_dgl.nn.chebnet import ChebNet
-from gcnii_dgl.nn.gcn import GCN
-from gcnii_dgl.nn.gcnii import GCNII
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import is_plain, was_rewritten
-from gcnii_dgl.nn.spectral import SpectralCNN
-from gcnii_dgl.training.optimizer import Adam
 
-_BY_NAME: dict[str, Any] = {
-    "gcnii": GCNII,
-    "gcnii-star": GCNII,
-    "gcn": GCN,
-    "chebnet": ChebNet,
-    "spectral": SpectralCNN,
-    "appnp": APPNP,
+CLASSES: dict[str, type[Model]] = {
+    entry.class_name: getattr(gcnii_dgl, entry.class_name) for entry in MODELS.values()
 }
-CLASSES: dict[str, type[Model]] = {kind.__name__: kind for kind in _BY_NAME.values()}
 _LAYER_ATTRIBUTES = ("alpha", "beta", "residual", "activation", "lambda_max", "absorb_alpha")
 
 
 def name_of(model: nn.Module) -> str:
     """The model whose training settings suit this module."""
-    return next((name for name, kind in _BY_NAME.items() if isinstance(model, kind)), "gcnii")
+    fitting = (name for name, each in MODELS.items() if isinstance(model, CLASSES[each.class_name]))
+    return next(fitting, "gcnii")
 
 
-def build_model(options: Any, in_feats: int, out_feats: int) -> nn.Module:
-    taken = MODEL_SETTINGS[options.model].keys() & MODEL_OPTIONS
-    arguments = {name: getattr(options, name) for name in taken}
-    if options.model == "gcnii-star":
-        arguments |= {"variant": True, "absorb_alpha": True}
-    if arguments.pop("compute_lambda_max", False):
-        arguments["lambda_max"] = None
+def build_model(options: Settings, in_feats: int, out_feats: int) -> nn.Module:
+    entry = MODELS[options.model]
+    taken = entry.settings.keys() & MODEL_OPTIONS
+    arguments = entry.arguments({name: getattr(options, name) for name in taken})
     sizes = in_feats, arguments.pop("hidden"), out_feats, arguments.pop("layers")
-    return _BY_NAME[options.model](*sizes, **arguments)
+    build: Callable[..., Model] = CLASSES[entry.class_name]
+    return build(*sizes, **arguments)
 
 
-def shape_of(model: nn.Module | None, options: Any, in_feats: int, out_feats: int) -> Shape | None:
-    """Of the given model, or of the one that the options describe, without allocating it."""
+def shape_of(
+    model: nn.Module | None, options: Settings, in_feats: int, out_feats: int
+) -> Shape | None:
+    """The shape of the given model, or of the one that the options describe."""
     if model is None:
         with torch.device("meta"):
             model = build_model(options, in_feats, out_feats)
@@ -63,7 +55,7 @@ def shape_of(model: nn.Module | None, options: Any, in_feats: int, out_feats: in
         isinstance(model, LayeredModel) and is_plain(model),
         getattr(model, "self_loops", True),
         getattr(model, "recompute", False),
-        model.basis.eigenvectors if isinstance(model, SpectralCNN) else 0,
+        model.settings.get("eigenvectors", 0) if hasattr(model, "settings") else 0,
     )
 
 
@@ -95,12 +87,3 @@ def reset(model: nn.Module) -> None:
         reset_parameters = getattr(module, "reset_parameters", None)
         if reset_parameters and all(weight.requires_grad for weight in module.parameters()):
             reset_parameters()
-
-
-def build_optimizer(model: nn.Module, options: Any) -> Adam:
-    if isinstance(model, Model):
-        groups = model.parameter_groups(options.layer_decay or 0.0, options.weight_decay)
-    else:
-        groups = [{"params": list(model.parameters()), "weight_decay": options.weight_decay}]
-    model.zero_grad()
-    return Adam(groups, options.lr)

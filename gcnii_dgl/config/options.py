@@ -1,25 +1,37 @@
 """Every training option. This module imports nothing heavy: `gcnii --help` reads it."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gcnii_dgl.config.published import MODEL_SETTINGS
+from gcnii_dgl.config.models import MODELS
+from gcnii_dgl.data.options import TASKS
 from gcnii_dgl.declare import option
 from gcnii_dgl.errors import InputError
 
-MODELS = tuple(MODEL_SETTINGS)
+if TYPE_CHECKING:
+    import torch
+
+METRICS = ("accuracy", "macro_f1", "roc_auc", "average_precision", "r2", "mae", "rmse")
 SUBSETS = ("unseen", "all", "train", "val", "test")
 BATCHINGS = ("full", "neighbor", "cluster")
 
-_model = partial(option, of_model=True)
+_model = partial(option, group="Model")
+_target = partial(option, group="Target")
+_training = partial(option, group="Training")
+_batch = partial(option, group="Batch")
+_device = partial(option, group="Device")
+_run = partial(option, group="Run")
+_search = partial(option, group="Search")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """None stands for the data set's published setting, or else the default."""
+    """What the user asked for. None leaves an option to be resolved, which gives `Settings`."""
 
-    model: str = _model(" | ".join(MODELS), "gcnii", choices=MODELS)
+    model: str = _model(" | ".join(MODELS), "gcnii", choices=tuple(MODELS))
     layers: int | None = _model("Number of graph layers.", low=1, high=10_000)
     hidden: int | None = _model("Width of the layers.", low=1, high=65_536)
     alpha: float | None = _model("Share of the initial representation.", low=0, high=1)
@@ -36,41 +48,64 @@ class Options:
     compute_lambda_max: bool | None = _model("chebnet: use the graph's lambda_max rather than 2.")
     eigenvectors: int | None = _model("spectral: how many to use, from the lowest.", low=1)
 
-    featureless: bool = option("Ignore the features, and learn an embedding of each id.", False)
-    scale_features: bool | None = option("Rescale the features. Default: on unnamed data.")
-    consistency: float | None = option(
+    task: str | None = _target(
+        " | ".join(TASKS) + ". Default: as the graph was loaded.", choices=TASKS
+    )
+    metric: str | None = _target(
+        f"Stop and tune by {' | '.join(METRICS)}. Default: by the labels.", choices=METRICS
+    )
+    class_weight: str | Mapping[Any, float] | None = _target(
+        "balanced, or weights such as fraud=20."
+    )
+    threshold: float | None = _target(
+        "The probability that makes a node positive. Default: chosen on validation.", low=0, high=1
+    )
+
+    featureless: bool = _training("Ignore the features, and learn an embedding of each id.", False)
+    scale_features: bool | None = _training("Rescale the features. Default: on unnamed data.")
+    consistency: float | None = _training(
         "Weight of a loss that makes every node's prediction sharp and stable under dropout.", low=0
     )
-    lr: float | None = option("Adam's learning rate.", low=0)
-    weight_decay: float | None = option("Decay of all but those in --layer-decay.", low=0)
-    layer_decay: float | None = option("Decay of the graph layers, except a GCN's first.", low=0)
-    epochs: int | None = option("Most epochs to train for.", low=1)
-    patience: int | None = option("Stop after this many epochs with no gain.", low=1)
-    keep_best: str | None = option(
-        "Keep the epoch with the best validation loss | accuracy.", choices=("loss", "accuracy")
+    lr: float | None = _training("Adam's learning rate.", low=0)
+    weight_decay: float | None = _training("Decay of all but those in --layer-decay.", low=0)
+    layer_decay: float | None = _training("Decay of the graph layers, except a GCN's first.", low=0)
+    epochs: int | None = _training("Most epochs to train for.", low=1)
+    patience: int | None = _training("Stop after this many epochs with no gain.", low=1)
+    keep_best: str | None = _training(
+        "Keep the epoch with the best validation loss, or any --metric.", choices=("loss", *METRICS)
     )
-    seed: int = option("Seed of the first run.", 0, low=0, high=2**62)
-    runs: int = option("Train this many times, with consecutive seeds.", 1, low=1)
-    progress: bool | None = option("Show a progress bar. Default: in terminals and notebooks.")
+    seed: int = _training("Seed of the first run.", 0, low=0, high=2**62)
+    runs: int = _training("Train this many times, with consecutive seeds.", 1, low=1)
+    folds: int | None = _training("Cross-validate, with this many folds.", low=2)
+    progress: bool | None = _training(
+        "Show a bar. Default: in terminals and notebooks, and elsewhere lines."
+    )
 
-    batching: str | None = option(
+    batching: str | None = _batch(
         "full | neighbor | cluster. Default: the fastest that fits, exact if any is.",
         choices=BATCHINGS,
     )
-    batch_size: int | None = option("Training nodes (neighbor) or nodes (cluster) a step.", low=1)
-    fanouts: tuple[int, ...] | None = option("Neighbours to sample for each hop; -1 for all.")
-    recompute: bool | None = option("Keep few activations, and compute the rest again.")
-    workers: int = option("Processes that sample neighbours.", 0, low=0, high=256)
-    max_memory: float | None = option("GB that training may add. Default: what is free.", low=0)
+    batch_size: int | None = _batch("Training nodes (neighbor) or nodes (cluster) a step.", low=1)
+    fanouts: tuple[int, ...] | None = _batch("Neighbours to sample for each hop; -1 for all.")
+    recompute: bool | None = _batch("Keep few activations, and compute the rest again.")
+    workers: int = _batch("Processes that sample neighbours.", 0, low=0, high=256)
+    max_memory: float | None = _batch("GB that training may add. Default: what is free.", low=0)
 
-    device: Any = option("cpu, cuda or cuda:N. Default: a GPU if there is one.")
-    mixed_precision: bool = option("Train with bfloat16 products. It pays on GPUs.", False)
-    peer_timeout: float = option("Seconds to wait for another process.", 600, low=1, high=1e7)
+    device: "str | torch.device | None" = _device(
+        "cpu, cuda or cuda:N. Default: a GPU if there is one."
+    )
+    mixed_precision: bool = _device("Train with bfloat16 products. It pays on GPUs.", False)
+    peer_timeout: float = _device("Seconds to wait for another process.", 600, low=1, high=1e7)
 
-    start_from: Any = option("Folder of a saved run, whose model is then trained further.")
-    out: Any = option("Folder for the trained model, and for checkpoints until then.")
-    resume: bool = option("Go on from the checkpoint in that folder.", False)
-    overwrite: bool = option("Replace a run that is already there.", False)
+    start_from: str | os.PathLike | None = _run(
+        "Folder of a saved run, whose model is then trained further."
+    )
+    config: Any = _run("Options in a YAML or JSON file, or those of a saved run.")
+    out: str | os.PathLike | None = _run(
+        "Folder for the trained model, and for checkpoints until then."
+    )
+    resume: bool = _run("Go on from the checkpoint in that folder.", False)
+    overwrite: bool = _run("Replace a run that is already there.", False)
 
     def recorded(self) -> dict[str, Any]:
         """As JSON, without the options that say nothing about the result."""
@@ -80,26 +115,26 @@ class Options:
             "max_memory",
             "device",
             "peer_timeout",
+            "config",
             "out",
             "resume",
             "overwrite",
         )
         values = {name: value for name, value in vars(self).items() if name not in left_out}
         start = self.start_from and str(self.start_from)
+        if isinstance(self.class_weight, Mapping):
+            values["class_weight"] = {str(k): float(v) for k, v in self.class_weight.items()}
         return values | {"fanouts": self.fanouts and list(self.fanouts), "start_from": start}
 
 
 @dataclass(frozen=True, kw_only=True)
 class TuneOptions:
-    minutes: float | None = option("Time for the search. Default: 10, without --trials.", low=1e-3)
-    trials: int | None = option("Most settings to try.", low=1)
-    metric: str | None = option(
-        "accuracy | roc-auc. Default: roc-auc for two classes.", choices=("accuracy", "roc-auc")
-    )
+    minutes: float | None = _search("Time for the search. Default: 10, without --trials.", low=1e-3)
+    trials: int | None = _search("Most settings to try.", low=1)
 
 
-NOT_TUNED = ("runs", "peer_timeout", "start_from")
-MODEL_OPTIONS = tuple(each.name for each in fields(Options) if each.metadata["of_model"])
+NOT_TUNED = ("runs", "folds", "peer_timeout", "start_from")
+MODEL_OPTIONS = tuple(each.name for each in fields(Options) if each.metadata["group"] == "Model")
 
 
 def settings_text(settings: dict[str, Any]) -> str:
@@ -108,8 +143,8 @@ def settings_text(settings: dict[str, Any]) -> str:
 
 def check_applicable(options: Options) -> None:
     for name in (*MODEL_OPTIONS[1:], "layer_decay"):
-        if getattr(options, name) is not None and name not in MODEL_SETTINGS[options.model]:
-            takers = [model for model, settings in MODEL_SETTINGS.items() if name in settings]
+        if getattr(options, name) is not None and name not in MODELS[options.model].settings:
+            takers = [model for model, entry in MODELS.items() if name in entry.settings]
             raise InputError(
                 f"--{name.rstrip('_').replace('_', '-')} applies to {', '.join(takers)}, not to "
                 f"{options.model}. Leave it out."

@@ -1,16 +1,18 @@
 """Estimate a run's memory, and choose or check the way of batching."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from gcnii_dgl.batching.clusters import MAX_BORDER
+from gcnii_dgl.config.options import Options
+from gcnii_dgl.config.resolved import Settings
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.memory import GB, available_bytes, size_text
 from gcnii_dgl.nn.layered import segment_lengths
 from gcnii_dgl.processes import Team
-from gcnii_dgl.tasks.training_data import Task
+from gcnii_dgl.tasks.training_data import TrainingData
 
 _FLOAT = 4
 _NEIGHBOR_BATCH, _CLUSTER_BATCH, _SMALLEST_BATCH = 1024, 16_384, 64
@@ -39,12 +41,12 @@ class Shape(NamedTuple):
     eigenvectors: int = 0
 
 
-def estimate(options: Any, task: Task, shape: Shape) -> float:
+def estimate(options: Settings, data: TrainingData, shape: Shape) -> float:
     """The bytes that training adds to those of the loaded graphs."""
-    nodes = task.num_nodes
-    edges = sum(data.graph.num_edges() + data.graph.num_nodes() for data in task.graphs)
-    weighted = any(data.edge_weight is not None for data in task.graphs)
-    rows = _rows_by_layer(options, task, shape.steps, nodes, edges)
+    nodes = data.num_nodes
+    edges = sum(each.graph.num_edges() + each.graph.num_nodes() for each in data.graphs)
+    weighted = any(each.edge_weight is not None for each in data.graphs)
+    rows = _rows_by_layer(options, data, shape.steps, nodes, edges)
     # The fused kernels keep less than plain torch does.
     is_on_cpu = options.device.type == "cpu"
     per_step = shape.kept_per_step + 2 * (not is_on_cpu or options.mixed_precision)
@@ -52,7 +54,7 @@ def estimate(options: Any, task: Task, shape: Shape) -> float:
     if options.recompute:
         lengths = segment_lengths(shape.steps)
         kept = min(kept, rows[0] * (len(lengths) + lengths[-1] * per_step))
-    features = task.graphs[0].features
+    features = data.graphs[0].features
     # Dropout and scaling copy dense input, and a batch's rows are first gathered.
     inputs = (
         0
@@ -61,11 +63,11 @@ def estimate(options: Any, task: Task, shape: Shape) -> float:
     )
     training = (kept + _TRAINING_MATRICES * rows[0]) * shape.width + rows[0] * inputs
     matrices = _INFERENCE_MATRICES if is_on_cpu else _UNFUSED_INFERENCE_MATRICES
-    floats = max(training, matrices * nodes * shape.width) + 4 * nodes * task.num_classes
+    floats = max(training, matrices * nodes * shape.width) + 4 * nodes * data.task.outputs
     floats += _PARAMETER_COPIES * shape.parameters
     if options.batching == "full" and not features.is_sparse:
         # Every graph's features are uploaded once, and the others' scaled copies are kept too.
-        every = sum(data.features.whole.numel() for data in task.graphs)
+        every = sum(each.features.whole.numel() for each in data.graphs)
         floats += every * (not is_on_cpu)
         floats += (every - nodes * features.width) * bool(options.scale_features)
     per_edge: float = _EDGE_BYTES if options.batching == "full" else _SAMPLED_EDGE_BYTES
@@ -73,13 +75,13 @@ def estimate(options: Any, task: Task, shape: Shape) -> float:
     return _FLOAT * floats + edges * per_edge + _basis_bytes(nodes, shape.eigenvectors)
 
 
-def check_first_layer_fits(options: Any, task: Task) -> None:
+def check_first_layer_fits(options: Options, data: TrainingData) -> None:
     """Refuse features that are too wide at once, before the defaults spend memory on them."""
     width = max(options.hidden or _USUAL_WIDTH, _PROBED_WIDTH)
-    needed = _FLOAT * _PARAMETER_COPIES * task.num_features * width
-    if task.num_features > 1 << 16 and needed > (limit := _free_bytes(options, Team.current())):
+    needed = _FLOAT * _PARAMETER_COPIES * data.num_features * width
+    if data.num_features > 1 << 16 and needed > (limit := _free_bytes(options, Team.current())):
         raise InputError(
-            f"A first layer for {task.num_features:,} features needs about {size_text(needed)}, "
+            f"A first layer for {data.num_features:,} features needs about {size_text(needed)}, "
             f"and {size_text(limit)} is free. Use a smaller --hidden, or fewer features."
         )
 
@@ -92,28 +94,33 @@ def _basis_bytes(nodes: int, eigenvectors: int) -> int:
     return decomposition_bytes(nodes, nodes, min(eigenvectors, nodes))
 
 
-def _rows_by_layer(options: Any, task: Task, layers: int, nodes: int, edges: int) -> list[float]:
-    if options.batching == "full":
+def _rows_by_layer(
+    options: Settings, data: TrainingData, layers: int, nodes: int, edges: int
+) -> list[float]:
+    if options.batch_size is None:
         return [nodes] * layers
-    reached = [min(options.batch_size, nodes)]
+    fanouts = options.fanouts or ()
+    reached: list[float] = [min(options.batch_size, nodes)]
     if options.batching == "cluster":
         return [min(nodes, options.batch_size * (1 + MAX_BORDER))] * layers
-    reached[0] = min(reached[0], len(task.labels("train")))
-    degree = edges / sum(data.graph.num_nodes() for data in task.graphs)
-    for fanout in reversed(options.fanouts):
+    reached[0] = min(reached[0], len(data.labels("train")))
+    degree = edges / sum(each.graph.num_nodes() for each in data.graphs)
+    for fanout in reversed(fanouts):
         reached.insert(
             0, min(nodes, reached[0] * (1 + (degree if fanout < 0 else min(fanout, degree))))
         )
-    return reached[:-1] if len(options.fanouts) == layers else [reached[0]] * layers
+    return reached[:-1] if len(fanouts) == layers else [reached[0]] * layers
 
 
-def plan(options: Any, task: Task, shape: Shape | None, team: Team) -> tuple[Any, str]:
+def plan(
+    options: Settings, data: TrainingData, shape: Shape | None, team: Team
+) -> tuple[Settings, str]:
     """The options with their batching settled, and a line that says how the run will go.
 
     `shape` is None for someone else's model, whose memory is unknown.
     """
-    asked, is_part = _with_implied_batching(options, shape), task.graphs[0].is_part
-    _check_task(asked, task, team)
+    asked, is_part = _with_implied_batching(options, shape), data.graphs[0].is_part
+    _check_data(asked, data, team)
     if shape is None:
         asked = asked if asked.batching else replace(asked, batching="full")
         if obstacle := _obstacle(asked, Shape(0, 0, 0, is_layered=False), is_part):
@@ -130,11 +137,11 @@ def plan(options: Any, task: Task, shape: Shape | None, team: Team) -> tuple[Any
     if shape.recomputes and asked.recompute is None:
         candidates = [replace(way, recompute=True) for way in candidates]
     for way in candidates:
-        if (needed := estimate(way, task, shape)) <= limit:
+        if (needed := estimate(way, data, shape)) <= limit:
             share = f"{size_text(needed)} of {size_text(limit)}"
             return way, f"Training {_describe(way)}: about {share} free."
     smaller = _ways(replace(asked, batch_size=None)) if asked.batch_size else []
-    fitting = [way for way in smaller + open_ways if estimate(way, task, shape) <= limit]
+    fitting = [way for way in smaller + open_ways if estimate(way, data, shape) <= limit]
     fewer = "--eigenvectors; ChebNet needs none" if shape.eigenvectors else "features"
     remedy = (
         f"Use {_flags(fitting[0])}." if fitting else f"Use a smaller --hidden, or fewer {fewer}."
@@ -145,23 +152,21 @@ def plan(options: Any, task: Task, shape: Shape | None, team: Team) -> tuple[Any
     )
 
 
-def _free_bytes(options: Any, team: Team) -> float:
+def _free_bytes(options: Options, team: Team) -> float:
     if options.max_memory is not None:
         return options.max_memory * GB
-    if options.device.type == "cuda":
-        cached = torch.cuda.memory_reserved(options.device) - torch.cuda.memory_allocated(
-            options.device
-        )
-        return torch.cuda.mem_get_info(options.device)[0] + cached
+    if (device := torch.device(options.device or "cpu")).type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
     return available_bytes() / team.on_this_machine
 
 
-def _check_task(options: Any, task: Task, team: Team) -> None:
-    if options.consistency and (task.is_multilabel or len(task.graphs) > 1):
-        raise InputError("--consistency needs one graph, with one label for each node.")
-    if team.size == 1 or task.graphs[0].is_part:
+def _check_data(options: Settings, data: TrainingData, team: Team) -> None:
+    if options.consistency and (not data.task.can_be_sharpened or len(data.graphs) > 1):
+        raise InputError("--consistency needs one graph, with one class for each node.")
+    if team.size == 1 or data.graphs[0].is_part:
         return
-    if len(task.graphs) > 1:
+    if len(data.graphs) > 1:
         raise InputError("Several processes train on one graph. Join the graphs with dgl.batch.")
     if options.batching in (None, "full"):
         raise InputError(
@@ -170,7 +175,7 @@ def _check_task(options: Any, task: Task, team: Team) -> None:
         )
 
 
-def _obstacle(options: Any, shape: Shape, is_part: bool) -> str | None:
+def _obstacle(options: Settings, shape: Shape, is_part: bool) -> str | None:
     if is_part and (shape.needs_whole_graph or options.batching != "full"):
         reason = shape.needs_whole_graph or "Batches are drawn from the whole graph"
         return f"{reason}. Train on the graph itself, not on its parts."
@@ -183,7 +188,7 @@ def _obstacle(options: Any, shape: Shape, is_part: bool) -> str | None:
     return None
 
 
-def _with_implied_batching(options: Any, shape: Shape | None) -> Any:
+def _with_implied_batching(options: Settings, shape: Shape | None) -> Settings:
     implied = "neighbor" if options.fanouts else "cluster" if options.batch_size else None
     batching = options.batching or implied or ("full" if options.recompute else None)
     if any(not (1 <= fanout < 2**31 or fanout == -1) for fanout in options.fanouts or ()):
@@ -212,7 +217,7 @@ def _with_implied_batching(options: Any, shape: Shape | None) -> Any:
     return options
 
 
-def _ways(options: Any) -> list[Any]:
+def _ways(options: Settings) -> list[Settings]:
     """The ways that the options leave open, fastest first."""
     if options.batching is None:
         exact = [False] if options.recompute is False else [False, True]
@@ -226,16 +231,16 @@ def _ways(options: Any) -> list[Any]:
     return [replace(options, batch_size=size >> halving) for halving in halvings]
 
 
-def _describe(options: Any) -> str:
+def _describe(options: Settings) -> str:
     how = {
         "full": "on the full graph",
         "cluster": f"on clusters of {options.batch_size} nodes",
         "neighbor": f"on {options.batch_size} nodes at a time with fan-outs {options.fanouts}",
     }
-    return how[options.batching] + ", recomputing activations" * bool(options.recompute)
+    return how[options.batching or "full"] + ", recomputing activations" * bool(options.recompute)
 
 
-def _flags(options: Any) -> str:
+def _flags(options: Settings) -> str:
     flags = f"--batching {options.batching}"
     if options.batch_size:
         flags += f" --batch-size {options.batch_size}"

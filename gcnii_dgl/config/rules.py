@@ -1,6 +1,6 @@
 """Settings for a graph that nobody tuned for, from what it and its training labels show."""
 
-from gcnii_dgl.config.published import Settings
+from gcnii_dgl.config.models import MODELS, Values
 from gcnii_dgl.config.traits import Traits
 
 _FEW_LABELS = 50  # For each class.
@@ -38,8 +38,8 @@ def _has_few_labels(traits: Traits) -> bool:
     return traits.labels_per_class < _FEW_LABELS
 
 
-def by_rules(traits: Traits, model: str, given_layers: int | None = None) -> Settings:
-    """Values for any model. It takes those that apply to it."""
+def by_rules(traits: Traits, model: str, given_layers: int | None = None) -> Values:
+    """A value for each option. A model takes those that apply to it."""
     reach, is_few = reach_of(traits), _has_few_labels(traits)
     is_narrow = traits.features < 32
     explained = traits.explained or {}
@@ -49,7 +49,7 @@ def by_rules(traits: Traits, model: str, given_layers: int | None = None) -> Set
     if _has_weak_signal(traits):
         prior = 2.0 if is_few else 5.0
     decay = float(f"{prior / traits.labels:.2g}")
-    settings: Settings = {
+    settings: Values = {
         "hidden": 64,
         # Dropping one of a few measurements loses what the others cannot make up for.
         "dropout": 0.1 if is_narrow else 0.3 if traits.features < 256 else 0.5,
@@ -57,9 +57,8 @@ def by_rules(traits: Traits, model: str, given_layers: int | None = None) -> Set
         "layer_decay": decay,
         "bias": True,
         "epochs": 500,
-        "keep_best": "accuracy",
     }
-    if not model.startswith("gcnii"):
+    if not MODELS[model].is_gcnii:
         return settings
     if reach == "own":
         alpha = 0.9 if explained["own"] >= _CLEAR_SIGNAL or _edges_are_noise(traits) else 0.3

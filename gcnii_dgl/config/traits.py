@@ -8,9 +8,12 @@ from torch import Tensor
 
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.features import Features
+from gcnii_dgl.data.meaning.features import learns_embeddings
 from gcnii_dgl.kernels.sparse_input import as_matrix
 from gcnii_dgl.nn.scaling import FeatureScaling
 from gcnii_dgl.propagation import propagation_of
+from gcnii_dgl.tasks.base import Task
+from gcnii_dgl.tasks.training_data import TrainingData
 
 _MOST_COMPONENTS, _LEAST_COMPONENTS, _COMPONENT_ELEMENTS = 128, 16, 1 << 24
 _PROBED_LABELS, _PROBED_EDGES = 5000, 100_000
@@ -33,21 +36,35 @@ class Traits:
     likeness: float | None = None
 
 
+def traits_of(data: TrainingData, probe: bool) -> Traits:
+    if data.stored_traits:
+        return Traits(**data.stored_traits)
+    label, graphs = data.labels("train"), [each.graph for each in data.graphs]
+    nodes = sum(graph.num_nodes() for graph in graphs)
+    figures: tuple = ()
+    if probe and not learns_embeddings(data.schema.encoding):
+        largest = max(data.having("train"), key=lambda each: len(each.nodes["train"]))
+        figures = _probed(largest, data.scaling, data.task)
+    degree = round(sum(graph.num_edges() for graph in graphs) / nodes, 2)
+    per_class = data.task.labels_per_class(label)
+    return Traits(nodes, degree, data.num_features, len(label), per_class, *figures)
+
+
 @torch.no_grad()
-def probed(data: LabelledGraph, scaling: FeatureScaling) -> tuple[dict[str, float], float]:
+def _probed(
+    data: LabelledGraph, scaling: FeatureScaling, task: Task
+) -> tuple[dict[str, float], float]:
     """`explained` and `likeness`. Unlike homophily, they need no edges between labelled nodes."""
     nodes = data.nodes["train"]
     nodes = nodes[np.random.default_rng(0).permutation(len(nodes))[:_PROBED_LABELS]]
-    label = data.label[nodes]
-    if label.ndim == 1:
-        label = torch.nn.functional.one_hot(label.unique(return_inverse=True)[1])
+    label = task.probed(data.label[nodes])
     propagate = propagation_of(data.graph, data.edge_weight)
     own = far = _principal_components(data.features, scaling)
     for _ in range(_FAR_HOPS):
         far = propagate(far, scale=1 - _FAR_ALPHA, add=own, add_scale=_FAR_ALPHA)
     near = propagate(own)
     views = {"own": own, "one_hop": near, "two_hops": propagate(near), "far": far}
-    fits = {name: _left_out_fit(view[nodes].numpy(), label.numpy()) for name, view in views.items()}
+    fits = {name: _left_out_fit(view[nodes].numpy(), label) for name, view in views.items()}
     return fits, _likeness(own, data)
 
 

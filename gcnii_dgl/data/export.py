@@ -24,7 +24,10 @@ def write_table(table: pd.DataFrame, path: Path) -> int:
         if path.suffix.lower() in (".parquet", ".pq"):
             table.to_parquet(partial, index=False)
             return 0
-        text = {name: _harmless(table[name].astype(str)) for name in ("id", "label")}
+        worded = [
+            name for name in ("id", "label") if name in table and table[name].dtype.kind != "f"
+        ]
+        text = {name: _harmless(table[name].astype(str)) for name in worded}
         separator = "\t" if ".tsv" in suffixes else ","
         # Python's writer quotes a carriage return only if it ends lines.
         ending = "\r\n" if any(v.str.contains("\r").any() for v in text.values()) else "\n"

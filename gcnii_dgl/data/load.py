@@ -1,12 +1,10 @@
-"""`load_graph`: read the format, join its tables, and assemble the graph."""
+"""The steps of loading: read the format, join its tables, and assemble the graph."""
 
-import codecs
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import dgl
-from torch import nn
 
 from gcnii_dgl.data.files import is_path
 from gcnii_dgl.data.formats.choose import read_graph, read_node_table
@@ -15,11 +13,9 @@ from gcnii_dgl.data.formats.streams import STANDARD_INPUT
 from gcnii_dgl.data.graph import join, node_table
 from gcnii_dgl.data.graph.assemble import assemble
 from gcnii_dgl.data.graph.matrix_table import matrix_in
-from gcnii_dgl.data.meaning.schema import schema_of
 from gcnii_dgl.data.meaning.splits import count_splits
 from gcnii_dgl.data.named import geom_gcn, planetoid
-from gcnii_dgl.data.options import DataOptions
-from gcnii_dgl.declare import checked, suggestion
+from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
 
 NAMES = ("digits", *planetoid.NAMES, *geom_gcn.NAMES)
@@ -28,47 +24,15 @@ _FOR_NODE_TABLES = ("id", "split_column", "split_by", "categorical", "node_heade
 _FOR_FIELDS = ("label", "weight", "feature_columns", "ignore_columns", "unlabelled")
 
 
-def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGLGraph:
-    """A DGLGraph with ndata feat, label, train_mask, val_mask and test_mask.
-
-    Args:
-        data: A data set's name; the path of a graph file or of a CSVDataset folder; or a DGL,
-            SciPy or NetworkX graph. Leave it out to give `edges` and `nodes`, or for the built-in
-            graph.
-        like: A trained model. The data is then read as its training data was, and needs no labels.
-        options: Those of `DataOptions`, as on the command line.
-
-    Example:
-        >>> import pandas as pd
-        >>> edges = pd.DataFrame({"source": ["ann", "bob"], "target": ["bob", "cy"]})
-        >>> nodes = pd.DataFrame({"id": ["ann", "bob", "cy"], "label": ["a", "b", ""]})
-        >>> graph = load_graph(edges=edges, nodes=nodes)
-        >>> graph.num_edges(), graph.ndata["label"].tolist()
-        (4, [0, 1, -1])
-    """
-    request = _request(like, options)
+def load(data: Any, request: Request) -> dgl.DGLGraph:
     if data is not None and request.options.edges is not None:
         raise InputError("Give DATA or --edges, not both.")
-    found, chosen = _read(data, request), request.options
+    found, options = _read(data, request), request.options
     if "split" in request.remembered and (
-        chosen.labels_per_class or count_splits(found.masks) <= (chosen.split or 0)
-    ):
-        chosen = replace(chosen, split=None)  # The model's split is not among this data's.
-    return assemble(found, chosen, request.schema)
-
-
-def _request(like: Any, options: dict[str, Any]) -> Request:
-    if not isinstance(like, nn.Module | None):
-        raise InputError(f"like must be run.model or from load_model, not a {type(like).__name__}.")
-    schema, given = schema_of(like), checked(DataOptions, options)
-    try:
-        codecs.decode(b"", given.encoding or "utf-8") + ""
-    except (LookupError, TypeError):
-        raise InputError(f"Unknown encoding {given.encoding!r}. Try cp1252 or utf-16.") from None
-    remembered = {name: value for name, value in schema.reading.items() if hasattr(given, name)}
-    explicit = {name: value for name, value in options.items() if value is not None}
-    chosen = checked(DataOptions, remembered | explicit)
-    return Request(chosen, frozenset(remembered.keys() - explicit), schema)
+        options.labels_per_class or count_splits(found.masks) <= (options.split or 0)
+    ):  # The model's split is not among this data's.
+        request = request._replace(options=replace(options, split=None))
+    return assemble(found, request)
 
 
 def _read(data: Any, request: Request) -> Arrays:
@@ -79,7 +43,7 @@ def _read(data: Any, request: Request) -> Arrays:
         if data is None and options.features is not None:
             raise InputError("--features needs a graph. Give DATA or --edges too.")
         _check_unused(request, "nodes", *_FOR_EDGE_TABLES, *_FOR_NODE_TABLES, *_FOR_FIELDS)
-        return _named((data or "digits").lower(), options.split)
+        return _named((data or "digits").lower(), request)
     if is_path(data) and data != STANDARD_INPUT and not Path(data).exists():
         raise InputError(f"{data} is neither a file nor a data set. {suggestion(str(data), NAMES)}")
     found = read_graph(options.edges if data is None else data, request)
@@ -93,7 +57,7 @@ def _read(data: Any, request: Request) -> Arrays:
             return join.from_tables(found.edges, nodes, request)
         found = matrix
     _check_unused(request, *_FOR_EDGE_TABLES)
-    if nodes is not None and (found.feat is not None or found.label is not None):
+    if nodes is not None and (found.feat is not None or found.labels is not None):
         raise InputError(f"{found.where} has its own labels or features. Leave out --nodes.")
     return found if nodes is None else join.with_node_table(found, nodes, request)
 
@@ -104,12 +68,12 @@ def _check_unused(request: Request, *names: str) -> None:
         raise InputError(f"--{flag} applies to tables. Give them with --edges and --nodes.")
 
 
-def _named(name: str, split: int | None) -> Arrays:
+def _named(name: str, request: Request) -> Arrays:
     if name == "digits":
         from gcnii_dgl.data.named import digits
 
-        return digits.load()
+        return digits.load(request)
     if name in geom_gcn.NAMES:
-        return geom_gcn.load(name)
-    found = planetoid.load(name)
-    return found if split is None else geom_gcn.with_splits(found, name)
+        return geom_gcn.load(name, request)
+    found = planetoid.load(name, request)
+    return found if request.options.split is None else geom_gcn.with_splits(found, name)

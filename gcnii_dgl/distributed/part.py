@@ -3,15 +3,15 @@
 import json
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gcnii_dgl.batching.batch import LabelledGraph
-from gcnii_dgl.config.traits import Traits
 from gcnii_dgl.data.files import PARTITION_FILE, reading
 from gcnii_dgl.data.meaning.encoding_check import encoded_width
 from gcnii_dgl.data.meaning.fingerprint import fingerprint
@@ -23,16 +23,15 @@ from gcnii_dgl.data.meaning.splits import SPLITS
 from gcnii_dgl.data.meaning.stamps import key_of_json
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.sparse_input import csr_tensor
-from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.nn.scaling import FeatureScaling
-from gcnii_dgl.nn.statistics import mixes_rows
 from gcnii_dgl.processes import Team
 from gcnii_dgl.propagation.partitioned import Edges, GraphPart
 from gcnii_dgl.runs import saved
 from gcnii_dgl.runs.tensor_files import read_tensors
-from gcnii_dgl.tasks.classes.in_graphs import labels_of, labels_to_train_on
-from gcnii_dgl.tasks.classes.numbering import used_classes
-from gcnii_dgl.tasks.training_data import Task, labelled_graph
+from gcnii_dgl.tasks.base import TaskOptions
+from gcnii_dgl.tasks.one_label import OneLabel
+from gcnii_dgl.tasks.table import TASKS
+from gcnii_dgl.tasks.training_data import TrainingData, fitted_task, labelled_graph
 
 FORMAT_VERSION = 2
 CSR_PARTS = ("starts", "columns", "values")
@@ -63,9 +62,9 @@ def load_part(folder: str | os.PathLike) -> Part:
                 f"one for each part: torchrun --nproc-per-node {count} -m gcnii_dgl ..."
             )
         path = part_file(folder, facts["id"], team.rank)
-        schema = _schema(facts)
     tensors = read_tensors(path, "Copy it again.")[0]
-    with reading(path, KeyError):
+    with reading(path, KeyError, TypeError):
+        schema = _schema(facts, tensors["label"])
         incoming, outgoing = (
             Edges(tensors[f"{side}.own"], tensors[f"{side}.other"], tensors.get(f"{side}.weights"))
             if side == "in" or "out.own" in tensors
@@ -95,29 +94,24 @@ def load_part(folder: str | os.PathLike) -> Part:
             where=str(folder),
             fully_supervised=known["fully_supervised"],
         )
-        stamp(part, origin, ids, not known["own_split"], schema.numbering)
+        labels = TASKS[schema.kind].labels(part.ndata["label"].numpy(), schema.classes)
+        part.ndata["label"] = labels.tensor()
+        stamp(
+            part, origin, ids, replace(labels, numbering=schema.numbering), not known["own_split"]
+        )
     return part
 
 
-def _schema(facts: dict[str, Any]) -> Schema:
+def _schema(facts: dict[str, Any], label: Tensor) -> Schema:
     known = facts["origin"]
     classes, encoding = known["classes"], known["encoding"]
     if encoding is not None and encoded_width(encoding) != facts["features"]:
         raise ValueError("its encoding does not fit its features. Copy it again.")
     numbering = known.get("numbering", key_of_json(classes) if classes else 0)
-    return Schema(
-        classes, 0, numbering, encoding=encoding, edges=known.get("edges"), reading=known["reading"]
-    )
-
-
-def check_runs_on_parts(model: nn.Module, part: GraphPart, training: bool) -> None:
-    """Refuse a model that would take statistics of one part for those of the whole graph."""
-    width, weighted = part.ndata["feat"].shape[1], "weight" in part.edata
-    if not is_plain(model) and mixes_rows(model, width, weighted, training):
-        raise InputError(
-            f"This {type(model).__name__} combines nodes that no edge joins, as BatchNorm does, "
-            "and each process sees only its own. Use LayerNorm, or run it on the whole graph."
-        )
+    # Format 1 holds only classes, and does not say whether a node has one or several.
+    target = {"kind": known.get("kind") or OneLabel.labels(label.numpy()).kind}
+    edges = known.get("edges")
+    return Schema(classes, 0, numbering, target, None, encoding, edges, known["reading"])
 
 
 def _check_ends(part: Part, path: Path) -> None:
@@ -128,34 +122,39 @@ def _check_ends(part: Part, path: Path) -> None:
                 raise InputError(f"{path} is damaged. Copy it again.")
 
 
-class PartTask(Task):
-    """One process's share of a task. What depends on the whole graph was stored with the parts."""
+class PartData(TrainingData):
+    """One process's share of the data. What depends on the whole graph is stored with the parts."""
 
     @classmethod
-    def of(cls, part: Part, trained: Schema) -> "PartTask":
-        """For a model that was `trained` before, classes and the split follow that training."""
-        team = Team.current()
+    def of(cls, part: Part, trained: Schema, asked: TaskOptions) -> "PartData":
+        """For a model that was `trained` before, the labels and the split follow that training."""
+        team, schema = Team.current(), trained if trained.is_trained else part.schema
         team.check_same(lambda: part.identity, "sets of parts")
         if "untrainable" in part.facts:
             raise InputError(part.facts["untrainable"])
-        schema = replace(part.schema, multilabel=part.ndata["label"].ndim == 2)
-        count, found = part.facts["training"]["classes"], []
-        if trained.is_trained:
-            schema, count = trained, trained.num_classes or len(trained.classes or ()) or count
-        team.each(lambda: found.append(_share(part, schema, count, trained.is_trained)))
-        (data,) = found
-        nodes = {split: data.nodes.get(split, torch.arange(0)) for split in SPLITS}
+        if asked.task not in (None, name := TASKS[part.schema.kind].name):
+            raise InputError(
+                f"The parts were written for {name}. Give --task to `gcnii partition`."
+            )
+        found: list[LabelledGraph] = []
+        team.each(lambda: found.append(_share(part, schema, trained)))
+        nodes = {split: found[0].nodes.get(split, torch.arange(0)) for split in SPLITS}
         totals = dict(zip(SPLITS, team.sum(*map(len, nodes.values())), strict=True))
         if not totals["val"]:
             raise InputError(
                 "The parts have no validation nodes that the model was not trained on."
             )
-        data = replace(data, nodes={split: nodes[split] for split in SPLITS if totals[split]})
-        return cls([data], part.gcnii_origin, schema, count, trained.is_trained)
+        data = replace(found[0], nodes={split: nodes[split] for split in SPLITS if totals[split]})
+        task = fitted_task(partial(_gathered, data), schema, asked, part.gcnii_origin.where)
+        return cls([data], part.gcnii_origin, schema, task, trained.is_trained)
 
     @property
     def _part(self) -> Part:
         return self.graphs[0].graph
+
+    @property
+    def stored_traits(self) -> dict[str, Any]:
+        return self._part.facts["training"]["traits"]
 
     @property
     def scaling(self) -> FeatureScaling:
@@ -165,25 +164,31 @@ class PartTask(Task):
         )
         return scaling
 
-    def traits(self, probe: bool) -> Traits:
-        return Traits(**self._part.facts["training"]["traits"])
+    def all_labels(self, split: str) -> Tensor:
+        return _gathered(self.graphs[0], split)
 
     def fingerprint(self, about: str) -> str:
         return fingerprint([], self._part.facts["data_sha256"] + about)
 
-    def _seen(self) -> list[Seen]:
-        (own,) = super()._seen()
+    def _shares_seen(self) -> list[Seen]:
+        (own,) = super()._shares_seen()
         return Team.current().each(lambda: own)
 
 
-def _share(part: Part, schema: Schema, num_classes: int, is_further: bool) -> LabelledGraph:
-    labels = labels_to_train_on(schema, part) if is_further else labels_of(part)
-    weights = weights_for(schema, part) if is_further else part.edata.get("weight")
+def _gathered(data: LabelledGraph, split: str) -> Tensor:
+    own = data.label[data.nodes[split]].numpy()
+    return torch.from_numpy(np.concatenate(Team.current().each(lambda: own)))
+
+
+def _share(part: Part, schema: Schema, trained: Schema) -> LabelledGraph:
+    labels = TASKS[schema.kind].in_graph(part, trained)
+    weights = weights_for(schema, part) if trained.is_trained else part.edata.get("weight")
     data = labelled_graph(part, labels, weights, schema, None, seed=0, compress=False)
-    nodes = torch.cat([data.nodes.get(split, torch.arange(0)) for split in SPLITS[:2]])
-    if (highest := used_classes(labels.values[nodes.numpy()]).max(initial=0)) >= num_classes:
-        name = labels.classes[highest] if labels.classes else str(highest)
-        raise InputError(
-            f"The parts have the class {name!r}, which the model lacks. Train a new one."
-        )
+    classes = labels.classes() if trained.num_classes else None
+    for nodes in (data.nodes[split] for split in SPLITS[:2] if split in data.nodes):
+        if classes is not None and (highest := classes[nodes].max()) >= trained.num_classes:
+            name = labels.names[highest] if labels.names else str(highest)
+            raise InputError(
+                f"The parts have the class {name!r}, which the model lacks. Train a new one."
+            )
     return data

@@ -15,16 +15,19 @@ from torch import Tensor
 
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.partition import metis_parts
+from gcnii_dgl.config.traits import traits_of
 from gcnii_dgl.data.files import PARTITION_FILE, claimed, replacing
 from gcnii_dgl.data.meaning.fingerprint import fingerprint
+from gcnii_dgl.data.meaning.new_schema import schema_for
 from gcnii_dgl.data.meaning.origin import has_drawn_split, ids_of, origin_of
+from gcnii_dgl.data.meaning.schema import Schema
 from gcnii_dgl.data.meaning.splits import SPLITS, masks_in
 from gcnii_dgl.distributed.part import CSR_PARTS, FORMAT_VERSION, part_file
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.propagation.edges import checked_edges, is_symmetric
 from gcnii_dgl.runs.tensor_files import write_tensors
-from gcnii_dgl.tasks.classes.in_graphs import labels_of
-from gcnii_dgl.tasks.training_data import inputs_of, labelled_graph, schema_for, task_of
+from gcnii_dgl.tasks.table import reader_for
+from gcnii_dgl.tasks.training_data import inputs_of, labelled_graph, training_data
 
 
 def partition(
@@ -45,29 +48,30 @@ def partition(
 
 
 def _write_parts(graph: dgl.DGLGraph, parts: int, folder: Path) -> dict[str, Any]:
-    origin, schema, ids = origin_of(graph), schema_for([graph], seed=0), ids_of(graph)
+    labels = reader_for(None, graph, Schema()).in_graph(graph, Schema())
+    origin, schema, ids = origin_of(graph), schema_for([graph], labels, seed=0), ids_of(graph)
     known = {
         name: getattr(schema, name)
-        for name in ("classes", "numbering", "encoding", "edges", "reading")
+        for name in ("kind", "classes", "numbering", "encoding", "edges", "reading")
     }
     known |= {"name": origin.name, "fully_supervised": origin.fully_supervised}
     masks = masks_in(graph)
     is_drawn = not masks or (has_drawn_split(graph, masks) and not origin.labels_per_class)
     facts: dict[str, Any] = {"origin": known | {"own_split": not is_drawn}}
     weights = graph.edata.get("weight")
-    data = labelled_graph(graph, labels_of(graph), weights, schema, None, seed=0, compress=True)
+    data = labelled_graph(graph, labels, weights, schema, None, seed=0, compress=True)
     try:
-        task = task_of(graph, None, None, seed=0, compress=True)
-        facts["training"] = {"classes": task.num_classes, "traits": asdict(task.traits(probe=True))}
-        shared = {f"scaling.{name}": value for name, value in task.scaling.state_dict().items()}
+        whole = training_data(graph)
+        facts["training"] = {"traits": asdict(traits_of(whole, probe=True))}
+        shared = {f"scaling.{name}": value for name, value in whole.scaling.state_dict().items()}
     except InputError as error:  # Parts with too few labels can still be predicted on.
         facts["untrainable"], shared = str(error), {}
 
     members = _filled(metis_parts(graph, parts), parts)
     order = torch.cat(members)
     bounds = np.cumsum([0, *map(len, members)]).tolist()
-    labels = [data.label[data.nodes[split]] for split in SPLITS[:2] if split in data.nodes]
-    facts["data_sha256"] = fingerprint([*inputs_of(data), *labels])
+    learned = [data.label[data.nodes[split]] for split in SPLITS[:2] if split in data.nodes]
+    facts["data_sha256"] = fingerprint([*inputs_of(data), *learned])
     facts["id"] = fingerprint([order, data.label], json.dumps([facts, bounds]))[:12]
     borders = []
     for rank, edges in enumerate(_edges_by_part(data, order, bounds)):

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import dgl
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,15 +17,15 @@ from gcnii_dgl.data.meaning.fingerprint import fingerprint
 from gcnii_dgl.data.meaning.inputs import features_for, weights_for
 from gcnii_dgl.data.meaning.origin import ids_of
 from gcnii_dgl.data.meaning.schema import schema_of
-from gcnii_dgl.distributed.part import check_runs_on_parts
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import is_plain
-from gcnii_dgl.nn.statistics import in_mode
+from gcnii_dgl.nn.statistics import check_runs_on_parts, in_mode
 from gcnii_dgl.processes import Team
 from gcnii_dgl.propagation.partitioned import GraphPart
-from gcnii_dgl.tasks.classes.in_graphs import class_names
+from gcnii_dgl.tasks.base import Task
+from gcnii_dgl.tasks.table import task_in
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,12 +38,20 @@ def predict(
     *,
     embeddings: bool = False,
 ) -> Tensor:
-    """Exact logits of shape (nodes, classes), or the nodes' embeddings.
+    """Exact logits of shape (nodes, classes), predicted numbers, or the nodes' embeddings.
 
     It goes layer by layer, `batch_size` nodes at a time, so memory does not grow with depth.
     Features from `load_graph` are prepared as the model's training data was. It runs on the
     model's device. On a part, every process calls it, and gets its own nodes' rows.
     """
+    outputs = outputs_of(model, graph, batch_size, embeddings)
+    return outputs if embeddings else task_in(schema_of(model)).decoded(outputs)
+
+
+def outputs_of(
+    model: nn.Module, graph: dgl.DGLGraph, batch_size: int | None, embeddings: bool = False
+) -> Tensor:
+    """What `predict` returns, before the task has decoded it."""
     if batch_size is not None:
         check_range("batch_size", batch_size, 1, whole=True)
     inputs = inputs_as_trained(model, graph)
@@ -55,6 +62,13 @@ def predict(
         team.check_same(lambda: graph.identity, "sets of parts")
         team.check_same(lambda: fingerprint(model.state_dict().values(), repr(model)), "models")
         return infer(model, graph, *inputs, batch_size, embeddings).to(inputs[0].whole.device)
+
+
+def task_of(model: nn.Module, outputs: Tensor, threshold: float | None) -> Task:
+    """The model's task, with the caller's threshold if there is one."""
+    if threshold is not None:
+        check_range("threshold", threshold, 0, 1)
+    return task_in(schema_of(model)).for_outputs(outputs.shape[1]).with_threshold(threshold)
 
 
 def inputs_as_trained(model: nn.Module, graph: dgl.DGLGraph) -> tuple[Features, Tensor | None]:
@@ -76,11 +90,6 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         yield
 
 
-def probabilities_of(model: nn.Module, logits: Tensor) -> Tensor:
-    logits = logits.cpu().to(torch.promote_types(logits.dtype, torch.float32))
-    return logits.sigmoid() if schema_of(model).multilabel else logits.softmax(1)
-
-
 def predict_table(
     model: nn.Module,
     graph: dgl.DGLGraph,
@@ -88,30 +97,26 @@ def predict_table(
     *,
     probabilities: bool = False,
     embeddings: bool = False,
+    threshold: float | None = None,
 ) -> "pd.DataFrame":
     """A row for each node: id, label and confidence, and on request p_<class> and embedding_<i>.
 
-    Several labels are joined by semicolons. Their confidence is that of the least certain choice.
+    Several labels are joined by semicolons. Regression gives id and label, or label_<name> for each
+    of several numbers. A `threshold` takes the place of the model's.
     On parts, the first process gets every node's row, and the others their own.
     """
     import pandas as pd
 
-    logits = hidden = predict(model, graph, batch_size, embeddings=embeddings)
+    outputs = hidden = outputs_of(model, graph, batch_size, embeddings)
     if embeddings and isinstance(model, Model) and is_plain(model):
         with evaluating(model):
-            logits = model.decode(hidden.to(device_of(model)))
+            outputs = model.decode(hidden.to(device_of(model)))
     elif embeddings:
-        logits = predict(model, graph, batch_size)
-    chances = probabilities_of(model, logits).numpy()
-    names = np.array(class_names(schema_of(model), chances.shape[1]), object)
-    if schema_of(model).multilabel:
-        label = [";".join(names[chosen]) for chosen in chances > 0.5]
-        confidence = np.maximum(chances, 1 - chances).min(1)
-    else:
-        label, confidence = names[chances.argmax(1)], chances.max(1)
-    tables = [pd.DataFrame({"id": ids_of(graph), "label": label, "confidence": confidence})]
-    if probabilities:
-        tables.append(pd.DataFrame(chances, columns=names).add_prefix("p_"))
+        outputs = outputs_of(model, graph, batch_size)
+    predicted = task_of(model, outputs, threshold).table(
+        outputs.cpu(), schema_of(model), probabilities
+    )
+    tables = [pd.DataFrame({"id": ids_of(graph)}), predicted]
     if embeddings:
         tables.append(pd.DataFrame(hidden.float().cpu().numpy()).add_prefix("embedding_"))
     table = pd.concat(tables, axis=1)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from gcnii_dgl.batching.batch import call, device_of
 from gcnii_dgl.errors import InputError
-from gcnii_dgl.inference.evaluation import compare, micro_f1
+from gcnii_dgl.inference.evaluation import compare
 from gcnii_dgl.inference.prediction import evaluating, inputs_as_trained
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
@@ -112,17 +112,20 @@ def accuracy_by_degree(
 ) -> "pd.DataFrame":
     """A row for each range of degrees (0, 1, 2-3, 4-7, ...) that has nodes of `evaluate`'s subset.
 
-    The columns are min_degree, max_degree, nodes and accuracy. A node's degree is its number of
-    incoming edges from other nodes.
+    The columns are min_degree, max_degree, nodes and accuracy, or r2. A node's degree is its number
+    of incoming edges from other nodes.
     """
     import pandas as pd
 
     compared = compare(model, graph, None, subset)
     targets = without_loops(*checked_edges(graph), None)[1]
     degrees = in_sums(targets, None, graph.num_nodes())[torch.from_numpy(compared.nodes)]
+    task, metric = compared.task, compared.task.metrics[0]
     bits, rows = np.frexp(degrees.numpy(force=True))[1], []
     for length in np.unique(bits).tolist():
         group = bits == length
-        score = micro_f1(compared.true[group], compared.chosen[group])
+        score = task.scores(task.judged(compared.outputs[group].double(), compared.label[group]))[
+            metric
+        ]
         rows.append((2**length // 2, 2**length - 1, int(group.sum()), score))
-    return pd.DataFrame(rows, columns=["min_degree", "max_degree", "nodes", "accuracy"])
+    return pd.DataFrame(rows, columns=["min_degree", "max_degree", "nodes", metric])

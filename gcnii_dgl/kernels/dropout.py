@@ -43,7 +43,7 @@ def scale_rows(
     addend: np.ndarray,
     addend_factor: float,
 ) -> None:
-    """Apply a `Scaling` to consecutive rows. One with no mask adds the `addend`, if not empty."""
+    """Apply `RowFactors` to consecutive rows. Without a mask, add the `addend` if not empty."""
     factor, row_scale, seed, threshold = scaling
     rows, width = values.shape
     for local in range(rows):
@@ -65,7 +65,7 @@ def scale_rows(
 
 @kernel
 def _write(
-    parts: int,
+    threads: int,
     out: np.ndarray,
     values: np.ndarray,
     first_row: int,
@@ -76,13 +76,13 @@ def _write(
     addend: np.ndarray,
     addend_factor: float,
 ) -> None:
-    for part in prange(parts):
-        start, stop = share(len(values), part, parts)
+    for thread in prange(threads):
+        start, stop = share(len(values), thread, threads)
         row, scaling = first_row + start, (factor, row_scale, seed, threshold)
         scale_rows(out[row:], values[start:stop], row, scaling, addend, addend_factor)
 
 
-class Scaling(NamedTuple):
+class RowFactors(NamedTuple):
     """An element-wise linear map: a factor, a factor for each row, and a dropout mask."""
 
     factor: float = 1.0
@@ -91,7 +91,7 @@ class Scaling(NamedTuple):
     threshold: int = 0
 
     @classmethod
-    def draw(cls, rate: float, rows: np.ndarray = _NO_ROW_SCALE) -> "Scaling":
+    def draw(cls, rate: float, rows: np.ndarray = _NO_ROW_SCALE) -> "RowFactors":
         """A fresh dropout mask, seeded from torch's generator."""
         if rate == 0:
             return cls(rows=rows)
@@ -127,7 +127,7 @@ class Scaling(NamedTuple):
 
 class _Scale(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, scaling: Scaling) -> Tensor:
+    def forward(ctx: Any, values: Tensor, scaling: RowFactors) -> Tensor:
         ctx.scaling = scaling
         return scaling.apply(values)
 
@@ -142,7 +142,7 @@ def dropout(values: Tensor, rate: float) -> Tensor:
         return values
     if not values.is_cpu:
         return torch.nn.functional.dropout(values, rate)
-    scaling = Scaling.draw(rate)
+    scaling = RowFactors.draw(rate)
     if covers(values):
         return scaling.apply(values)
     mask = scaling._replace(factor=1.0).apply(torch.ones(values.shape, dtype=torch.float32))

@@ -2,19 +2,46 @@
 
 Both kernels take the sums of consecutive nodes from `first_row` on, and work on a few rows at a
 time so that every intermediate stays in the cache. Optional matrices are empty when absent.
-`(factor, row_scale, seed, threshold)` is the next layer's input `Scaling`.
+`following` is what the next layer does to its input.
 """
+
+from typing import NamedTuple
 
 import numba
 import numpy as np
 from numba import prange, uint64
 
 from gcnii_dgl.kernels import matmul
-from gcnii_dgl.kernels.dropout import scale_rows
+from gcnii_dgl.kernels.dropout import RowFactors, scale_rows
 from gcnii_dgl.kernels.launch import kernel, share
 from gcnii_dgl.kernels.matmul import AREA, BLOCK, PANEL, pack, scratch, transposed
 
 _TILE = 8 * matmul.GROUP
+
+
+class Layer(NamedTuple):
+    """What one layer computes with."""
+
+    target_scale: np.ndarray
+    feat_0: np.ndarray
+    weight: np.ndarray
+    weight_0: np.ndarray
+    alpha: float
+    beta: float
+
+
+class Kept(NamedTuple):
+    """What the forward pass writes for the backward one."""
+
+    support: np.ndarray
+    active: np.ndarray  # The ReLU's bits.
+
+
+class Gradients(NamedTuple):
+    sums: np.ndarray
+    feat_0: np.ndarray
+    weight: np.ndarray
+    weight_0: np.ndarray
 
 
 @numba.njit
@@ -24,29 +51,23 @@ def _tile(rows: int, width: int) -> np.ndarray:
 
 @kernel
 def forward(
-    parts: int,
+    threads: int,
     out: np.ndarray,
-    support: np.ndarray,
-    active: np.ndarray,
-    target_scale: np.ndarray,
-    feat_0: np.ndarray,
-    weight: np.ndarray,
-    weight_0: np.ndarray,
-    alpha: float,
-    beta: float,
-    factor: float,
-    row_scale: np.ndarray,
-    seed: int,
-    threshold: int,
+    kept: Kept,
+    layer: Layer,
+    following: RowFactors,
     sums: np.ndarray,
     first_row: int,
 ) -> None:
-    """Write `out`, and for the backward pass the `support` and the ReLU's `active` bits."""
+    """Write `out`, and what is `kept`."""
+    target_scale, feat_0, weight, weight_0, alpha, beta = layer
+    support, active = kept
+    factor, row_scale, seed, threshold = following
     width = len(weight)
     panels = pack(weight, beta, 1 - beta, PANEL)
     panels_0 = pack(weight_0, alpha * beta, alpha * (1 - beta), PANEL)
-    for part in prange(parts):
-        start, stop = share(len(sums), part, parts)
+    for thread in prange(threads):
+        start, stop = share(len(sums), thread, threads)
         after, onward = (1 - alpha, target_scale, 0, 0), (factor, row_scale, seed, threshold)
         mixed, mapped = _tile(_TILE, width), _tile(_TILE, width)
         initial = _tile(_TILE if weight_0.size else 0, width)
@@ -72,34 +93,26 @@ def _accumulate(totals: np.ndarray, values: np.ndarray, factor: float) -> None:
 
 @kernel
 def backward(
-    parts: int,
-    grad_sums: np.ndarray,
-    grad_feat_0: np.ndarray,
-    grad_weight: np.ndarray,
-    grad_weight_0: np.ndarray,
-    support: np.ndarray,
-    active: np.ndarray,
-    target_scale: np.ndarray,
-    feat_0: np.ndarray,
-    weight: np.ndarray,
-    weight_0: np.ndarray,
-    alpha: float,
-    beta: float,
-    factor: float,
-    row_scale: np.ndarray,
-    seed: int,
-    threshold: int,
+    threads: int,
+    gradients: Gradients,
+    kept: Kept,
+    layer: Layer,
+    following: RowFactors,
     grad_out: np.ndarray,
     first_row: int,
 ) -> None:
-    """Write `grad_sums` and add to the other gradients."""
+    """Write the gradient of the sums, and add to the others."""
+    grad_sums, grad_feat_0, grad_weight, grad_weight_0 = gradients
+    target_scale, feat_0, weight, weight_0, alpha, beta = layer
+    support, active = kept
+    factor, row_scale, seed, threshold = following
     width = len(weight)
     blocks = -(-width // BLOCK)
     panels = pack(transposed(weight), beta, 1 - beta, BLOCK)
     panels_0 = pack(transposed(weight_0), beta, 1 - beta, BLOCK)
-    grad_panels, grad_panels_0 = _tile(parts, len(panels)), _tile(parts, len(panels_0))
-    for part in prange(parts):
-        start, stop = share(len(grad_out), part, parts)
+    grad_panels, grad_panels_0 = _tile(threads, len(panels)), _tile(threads, len(panels_0))
+    for thread in prange(threads):
+        start, stop = share(len(grad_out), thread, threads)
         after, onward = (1 - alpha, target_scale, 0, 0), (factor, row_scale, seed, threshold)
         tile, values, work = _tile(BLOCK, width), scratch(blocks * AREA), scratch(blocks * AREA)
         marks, none = np.empty((2, blocks, BLOCK), np.uint64), tile[:0]
@@ -109,11 +122,11 @@ def backward(
             scale_rows(grad, grad_out[local : local + rows], row, onward, none, 0.0)
             matmul.sparsify(values, marks, grad, active[row:])
             x = support[row : row + rows]
-            matmul.gradients(grad, grad_panels[part], values, marks, x, panels, work)
+            matmul.gradients(grad, grad_panels[thread], values, marks, x, panels, work)
             scale_rows(grad_sums[row:], grad, row, after, none, 0.0)
             if weight_0.size:
                 x = feat_0[row : row + rows]
-                matmul.gradients(grad, grad_panels_0[part], values, marks, x, panels_0, work)
+                matmul.gradients(grad, grad_panels_0[thread], values, marks, x, panels_0, work)
             _accumulate(grad_feat_0[row:], grad, alpha)
     matmul.add_transposed_sum(grad_weight, grad_panels, beta)
     matmul.add_transposed_sum(grad_weight_0, grad_panels_0, alpha * beta)

@@ -57,10 +57,10 @@ def _threads_are_safe() -> bool:
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """Compile `function(parts, ...)`, which loops over `prange(parts)`.
+    """Compile `function(threads, ...)`, which loops over `prange(threads)`.
 
-    Callers leave out `parts`: it is torch's thread count. The parts run one after another where
-    threads are unsafe, with the same result.
+    Callers leave out `threads`: it is torch's thread count. Their shares run one after another
+    where threads are unsafe, with the same result.
     """
     threaded = compiled(function, parallel=True)
     # Numba's disk cache tells functions apart by name, not by their options.
@@ -70,16 +70,16 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def launch(*arguments: Any) -> None:
-        parts = torch.get_num_threads()
-        if parts == 1 or _forked or not _threads_are_safe():
-            serial(parts, *arguments)
-        elif parts >= numba.config.NUMBA_NUM_THREADS:
-            threaded(parts, *arguments)
+        threads = torch.get_num_threads()
+        if threads == 1 or _forked or not _threads_are_safe():
+            serial(threads, *arguments)
+        elif threads >= numba.config.NUMBA_NUM_THREADS:
+            threaded(threads, *arguments)
         else:
             numba_threads = numba.get_num_threads()
-            numba.set_num_threads(parts)
+            numba.set_num_threads(threads)
             try:
-                threaded(parts, *arguments)
+                threaded(threads, *arguments)
             finally:
                 numba.set_num_threads(numba_threads)
 
@@ -87,6 +87,6 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
 
 
 @numba.njit
-def share(count: int, part: int, parts: int) -> tuple[Any, Any]:
-    """The bounds of one part's equal share of `count` items."""
-    return count * np.int64(part) // parts, count * (np.int64(part) + 1) // parts
+def share(count: int, thread: int, threads: int) -> tuple[Any, Any]:
+    """The bounds of one thread's equal share of `count` items."""
+    return count * np.int64(thread) // threads, count * (np.int64(thread) + 1) // threads

@@ -14,7 +14,7 @@ from torch import Tensor
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels import simd
 from gcnii_dgl.kernels.buffers import new_matrix
-from gcnii_dgl.kernels.dropout import Scaling, is_kept, row_key
+from gcnii_dgl.kernels.dropout import RowFactors, is_kept, row_key
 from gcnii_dgl.kernels.launch import as_array, covers, kernel, share
 
 _WORD = 64
@@ -23,10 +23,10 @@ _SAMPLED_ROWS = 64
 
 
 @kernel
-def _mark(parts: int, marks: np.ndarray, counts: np.ndarray, dense: np.ndarray) -> None:
+def _mark(threads: int, marks: np.ndarray, counts: np.ndarray, dense: np.ndarray) -> None:
     rows, width = dense.shape
-    for part in prange(parts):
-        start, stop = share(rows, part, parts)
+    for thread in prange(threads):
+        start, stop = share(rows, thread, threads)
         for row in range(start, stop):
             count = 0
             for column in range(0, width, _WORD):
@@ -39,15 +39,15 @@ def _mark(parts: int, marks: np.ndarray, counts: np.ndarray, dense: np.ndarray) 
 
 @kernel
 def _collect(
-    parts: int,
+    threads: int,
     starts: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
     marks: np.ndarray,
     dense: np.ndarray,
 ) -> None:
-    for part in prange(parts):
-        start, stop = share(len(dense), part, parts)
+    for thread in prange(threads):
+        start, stop = share(len(dense), thread, threads)
         for row in range(start, stop):
             entry = starts[row]
             for word in range(marks.shape[1]):
@@ -61,10 +61,15 @@ def _collect(
 
 @kernel
 def _keep(
-    parts: int, kept: np.ndarray, starts: np.ndarray, columns: np.ndarray, seed: int, threshold: int
+    threads: int,
+    kept: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    seed: int,
+    threshold: int,
 ) -> None:
-    for part in prange(parts):
-        start, stop = share(len(starts) - 1, part, parts)
+    for thread in prange(threads):
+        start, stop = share(len(starts) - 1, thread, threads)
         for row in range(start, stop):
             key = row_key(seed, row)
             for entry in range(starts[row], starts[row + 1]):
@@ -73,7 +78,7 @@ def _keep(
 
 @kernel
 def _multiply(
-    parts: int,
+    threads: int,
     out: np.ndarray,
     starts: np.ndarray,
     columns: np.ndarray,
@@ -81,8 +86,8 @@ def _multiply(
     dense: np.ndarray,
 ) -> None:
     rows, width = out.shape
-    for part in prange(parts):
-        start, stop = share(rows, part, parts)
+    for thread in prange(threads):
+        start, stop = share(rows, thread, threads)
         for row in range(start, stop):
             for first in range(0, width, _WORD):
                 total = simd.zeros(_WORD)
@@ -96,17 +101,17 @@ def _multiply(
 
 @kernel
 def _multiply_transposed(
-    parts: int,
+    threads: int,
     totals: np.ndarray,
     starts: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
     dense: np.ndarray,
 ) -> None:
-    """Each part owns some of the totals' rows, which are padded to whole words."""
+    """Each thread owns some of the totals' rows, which are padded to whole words."""
     rows, width = dense.shape
-    for part in prange(parts):
-        start, stop = share(len(totals), part, parts)
+    for thread in prange(threads):
+        start, stop = share(len(totals), thread, threads)
         for row in range(rows):
             for first in range(0, width, _WORD):
                 term = simd.load(dense, row * width + first, width - first, _WORD)
@@ -209,7 +214,7 @@ def sparse_product(feat: Tensor, weight: Tensor, dropout: float) -> Tensor:
         return _plain_sparse_product(feat, weight, dropout)
     sparse = _rows_of(to_csr(feat))
     if dropout:
-        scaling = Scaling.draw(dropout)
+        scaling = RowFactors.draw(dropout)
         values = sparse.values * _kept(sparse, scaling) * np.float32(scaling.factor)
         sparse = sparse._replace(values=values)
     else:
@@ -226,7 +231,7 @@ def _rows_of(csr: Tensor) -> _Rows:
     return _Rows(starts, columns, as_array(csr.values().float()))
 
 
-def _kept(sparse: _Rows, scaling: Scaling) -> np.ndarray:
+def _kept(sparse: _Rows, scaling: RowFactors) -> np.ndarray:
     kept = np.empty(len(sparse.columns), np.bool_)
     _keep(kept, sparse.starts, sparse.columns, scaling.seed, scaling.threshold)
     return kept
@@ -236,7 +241,7 @@ def _plain_sparse_product(feat: Tensor, weight: Tensor, dropout: float) -> Tenso
     feat = feat.to_sparse_coo().coalesce()
     values = feat.values().to(torch.promote_types(weight.dtype, torch.float32))
     if dropout and feat.is_cpu:
-        scaling = Scaling.draw(dropout)
+        scaling = RowFactors.draw(dropout)
         kept = _kept(_rows_of(to_csr(feat.detach())), scaling)
         values = values * torch.from_numpy(kept) * scaling.factor
     else:

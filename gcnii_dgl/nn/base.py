@@ -20,6 +20,8 @@ class Model(nn.Module):
 
     settings: dict[str, Any]  # The constructor's arguments, for a saved run.
     needs_whole_graph: str | None = None  # Why it cannot train in batches.
+    has_weights_in_each_layer = True
+    has_discrete_spectrum = False  # Its filter has a value for each eigenvalue of one graph.
     kept_per_step = 1.04  # Matrices of (nodes, `widest`) that the backward pass keeps.
 
     def __init__(self, num_layers: int, hidden_feats: int, steps_per_layer: int = 1) -> None:

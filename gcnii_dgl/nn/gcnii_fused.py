@@ -15,12 +15,12 @@ from torch import Tensor
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels import gcnii_layer
 from gcnii_dgl.kernels.buffers import new_matrix
-from gcnii_dgl.kernels.dropout import Scaling
+from gcnii_dgl.kernels.dropout import RowFactors
 from gcnii_dgl.kernels.launch import NOTHING, as_array
 from gcnii_dgl.kernels.matmul import BLOCK, PANEL_BITS
 from gcnii_dgl.propagation import Propagation
 
-_UNSCALED = Scaling()
+_UNSCALED = RowFactors()
 _is_autocasting: Callable[[], bool] = (
     partial(torch.is_autocast_enabled, "cpu")
     if torch.__version__ >= "2.4"
@@ -75,6 +75,12 @@ def _check_shapes(
             raise InputError(f"A weight has shape {tuple(matrix.shape)}, not {(width, width)}.")
 
 
+def _inputs(
+    layer: LayerSpec, target_scale: np.ndarray, feat_0: np.ndarray, weights: Sequence[np.ndarray]
+) -> gcnii_layer.Layer:
+    return gcnii_layer.Layer(target_scale, feat_0, weights[0], weights[1], layer.alpha, layer.beta)
+
+
 class _Chain:
     """The layers of one forward pass, with their dropout masks."""
 
@@ -103,10 +109,10 @@ class _Chain:
             )
             support = NOTHING if kept is None else new_matrix(rows, width)
             active = np.empty((rows, -(-width // BLOCK) * layer.relu), np.int64)
-            outputs = out, support, active.view(PANEL_BITS)
+            for_backward = gcnii_layer.Kept(support, active.view(PANEL_BITS))
             weights = as_array(matrices[2 * index]), as_array(matrices[2 * index + 1])
-            inputs = linear.after.rows, initial, *weights, layer.alpha, layer.beta
-            finish = partial(gcnii_layer.forward, *outputs, *inputs, *self.onward[index])
+            inputs = _inputs(layer, linear.after.rows, initial, weights)
+            finish = partial(gcnii_layer.forward, out, for_backward, inputs, self.onward[index])
             linear.adjacency.sum_by_tiles(hidden, finish)
             hidden = torch.from_numpy(out)
             if kept is not None:
@@ -137,9 +143,15 @@ class _Chain:
                 if index
                 else new_matrix(*support.shape)
             )
-            outputs = grad_sums, grad_initial, *grads, support, active
-            inputs = linear.after.rows, initial, *weights, layer.alpha, layer.beta
-            finish = partial(gcnii_layer.backward, *outputs, *inputs, *self.onward[index])
+            outputs = gcnii_layer.Gradients(grad_sums, grad_initial, *grads)
+            inputs = _inputs(layer, linear.after.rows, initial, weights)
+            finish = partial(
+                gcnii_layer.backward,
+                outputs,
+                gcnii_layer.Kept(support, active),
+                inputs,
+                self.onward[index],
+            )
             if index + 1 < len(self.maps):
                 self.maps[index + 1].adjacency.transposed.sum_by_tiles(grad, finish)
             else:

@@ -5,6 +5,7 @@ from torch import nn
 from torch.nn.modules import module as torch_module
 
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.nn.units import UNIT_HOOKS
 
 # The methods that a fast path may skip, reorder, or call on some of the rows.
 _METHODS = frozenset(
@@ -56,8 +57,8 @@ def check_can_run_whole(model: nn.Module, *methods: str) -> None:
 
 def was_rewritten(module: nn.Module) -> bool:
     """Whether this module alone has a forward hook, or a method, that its class does not give."""
-    hooks = module._forward_hooks or module._forward_pre_hooks
-    return bool(hooks) or not vars(module).keys().isdisjoint(_METHODS)
+    hooks = _has_forward_hooks(module)
+    return hooks or not vars(module).keys().isdisjoint(_METHODS)
 
 
 def has_hooks(module: nn.Module) -> bool:
@@ -84,13 +85,16 @@ def _was_changed(module: nn.Module) -> bool:
     )
 
 
-def _has_own_hooks(module: nn.Module) -> bool:
+def _has_forward_hooks(module: nn.Module) -> bool:
+    hooks = module._forward_hooks
     return bool(
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
+        module._forward_pre_hooks
+        or (hooks and any(hook not in UNIT_HOOKS for hook in hooks.values()))
     )
+
+
+def _has_own_hooks(module: nn.Module) -> bool:
+    return _has_forward_hooks(module) or bool(module._backward_hooks or module._backward_pre_hooks)
 
 
 def _has_global_hooks() -> bool:

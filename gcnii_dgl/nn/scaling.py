@@ -12,13 +12,13 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.sparse_input import as_matrix, csr_tensor, to_csr, with_values
+from gcnii_dgl.spread import mean_and_deviation, median_and_spread
 
 # The root of the scaled columns' total variance: about that of a short text's bag of words.
 SPREAD = 4.0
 _VOCABULARY = 256  # This many columns of counts are a bag of words.
 _SAME_UNIT = 4.0  # Counts whose sizes differ by less than this factor keep their proportions.
 _HEAVY_TAIL = 3.0  # Standard deviations for each one that the quartiles suggest.
-_QUARTILES_TO_DEVIATION = 1.349
 _NEARLY_ALL = 0.95
 _FAR_FROM_ZERO = 10.0  # Deviations. A zero among such values, like years, marks a missing one.
 _ROOM_FOR_ZERO = 2.0  # Deviations left between a column's centre and zeros that must stay zero.
@@ -187,9 +187,9 @@ def _standardising(nonzeros: np.ndarray, rows: int, keeps_zeros: bool) -> tuple[
 
 
 def _centre_and_unit(values: np.ndarray) -> tuple[float, float, bool]:
-    """And whether a few huge values would drown the rest."""
-    low, median, high = np.percentile(values, [25, 50, 75])
-    robust, deviation = (high - low) / _QUARTILES_TO_DEVIATION, values.std()
+    """A centre, a unit, and whether a few huge values would drown the rest."""
+    median, robust = median_and_spread(values)
+    mean, deviation = mean_and_deviation(values, if_constant=abs(median))
     if 0 < robust < deviation / _HEAVY_TAIL:
         return median, robust, True
-    return values.mean(), deviation if np.ptp(values) else abs(median), False
+    return mean, deviation, False

@@ -8,6 +8,10 @@ import dgl
 import torch
 from torch import Tensor, nn
 
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.nn.plain import is_plain
+from gcnii_dgl.propagation.partitioned import GraphPart
+
 _PROBED_NODES = 8
 
 
@@ -40,8 +44,18 @@ class Snapshot:
             module._buffers[name] = value
 
 
+def check_runs_on_parts(model: nn.Module, part: GraphPart, training: bool) -> None:
+    """Refuse a model that would take statistics of one part for those of the whole graph."""
+    width, weighted = part.ndata["feat"].shape[1], "weight" in part.edata
+    if not is_plain(model) and _mixes_rows(model, width, weighted, training):
+        raise InputError(
+            f"This {type(model).__name__} combines nodes that no edge joins, as BatchNorm does, "
+            "and each process sees only its own. Use LayerNorm, or run it on the whole graph."
+        )
+
+
 @torch.no_grad()
-def mixes_rows(model: nn.Module, width: int, weighted: bool, training: bool) -> bool:
+def _mixes_rows(model: nn.Module, width: int, weighted: bool, training: bool) -> bool:
     """Whether nodes with no edge between them affect each other, as they do under BatchNorm."""
     weight = next(model.parameters())
     graph = dgl.graph(([], []), num_nodes=_PROBED_NODES)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gcnii_dgl.kernels import dropout as masks
 from gcnii_dgl.kernels.buffers import new_matrix, shared_pool
-from gcnii_dgl.kernels.dropout import Scaling
+from gcnii_dgl.kernels.dropout import RowFactors
 from gcnii_dgl.kernels.launch import as_array, covers
 from gcnii_dgl.propagation.adjacency import Adjacency, placed_like
 
@@ -72,7 +72,7 @@ class Propagation:
     def fused(self, width: int, dropout: float, scale: float) -> "FusedMap":
         """scale * P @ dropout(x) for the kernels, with a fresh mask."""
         sources, targets = self._scales
-        before, after = Scaling.draw(dropout, sources), Scaling(float(scale), targets)
+        before, after = RowFactors.draw(dropout, sources), RowFactors(float(scale), targets)
         return FusedMap(before, self.adjacency, after)
 
     @cached_property
@@ -105,9 +105,9 @@ class WholePropagation(Propagation):
 class FusedMap(NamedTuple):
     """after(A @ before(x)). Its gradient is the same map, read from the other end."""
 
-    before: Scaling
+    before: RowFactors
     adjacency: Adjacency
-    after: Scaling
+    after: RowFactors
 
     def transposed(self) -> "FusedMap":
         return FusedMap(self.after, self.adjacency.transposed, self.before)
@@ -136,6 +136,6 @@ class _Propagate(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         needs_feat, needs_add = ctx.needs_input_grad[:2]
-        grad_add = Scaling(float(ctx.add_scale)).apply(grad) if needs_add else None
+        grad_add = RowFactors(float(ctx.add_scale)).apply(grad) if needs_add else None
         grad_feat = ctx.linear.transposed().apply(grad) if needs_feat else None
         return grad_feat, grad_add, None, None

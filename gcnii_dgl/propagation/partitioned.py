@@ -5,7 +5,7 @@ To a layer the part is a whole graph. The gradient is the same sum over the outg
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -78,10 +78,8 @@ def _swapped(values: Tensor, counts: list[int] | None, expected: list[int] | Non
     return arrived.cpu()
 
 
-class _PartAdjacency:
-    """What `Propagation` needs of an `Adjacency`, for a part's own rows and columns."""
-
-    weights = None  # They are constants, inside `local`.
+class _PartAdjacency(Adjacency):
+    """The edges into a part's nodes. Each sum first puts the border's rows behind its own."""
 
     def __init__(self, part: "GraphPart", edges: Edges, weighted: bool, self_loops: bool) -> None:
         first, count = part.bounds[part.rank], part.num_nodes()
@@ -96,8 +94,8 @@ class _PartAdjacency:
         other, own, weights = with_loops(*ends, count) if self_loops else without_loops(*ends)
         self.degrees = in_sums(own, weights, count)
         self.local = Adjacency.from_edges(other, own, weights, count + len(needed), count)
+        super().__init__(self.local.starts, self.local.sources, self.local.weights, count)
         self.border = _Border(needed, part.bounds, part.rank)
-        self.num_sources = self.num_targets = count
         self._reversed = part.outgoing, weighted, self_loops
         self._part = part
 
@@ -150,7 +148,7 @@ class GraphPart:
         if edge_weight is not None and edge_weight is not self.incoming.weights:
             raise InputError("A part takes its own edata['weight'] as edge_weight, or none.")
         if (kind := (edge_weight is not None, self_loops)) not in self._operators:
-            adjacency: Any = _PartAdjacency(self, self.incoming, *kind)
+            adjacency = _PartAdjacency(self, self.incoming, *kind)
             scale = inverse_root(adjacency.degrees)
             self._operators[kind] = Propagation(adjacency, scale, scale)
         return self._operators[kind]

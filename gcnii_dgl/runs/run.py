@@ -3,70 +3,74 @@
 import html
 import os
 import statistics
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
-from gcnii_dgl.config.options import Options, settings_text
+from gcnii_dgl.config.options import settings_text
+from gcnii_dgl.config.resolved import Reasons, Settings
 from gcnii_dgl.data.files import RUN_FILE, claimed, reading
+from gcnii_dgl.data.meaning.schema import schema_of
 from gcnii_dgl.runs import saved
-from gcnii_dgl.training.loop import rank
+from gcnii_dgl.runs.result import Result, best_of
+from gcnii_dgl.tasks.base import Task
+from gcnii_dgl.tasks.table import task_in
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_CLEARLY_BETTER = 0.005
-
-
-@dataclass(frozen=True)
-class Result:
-    """One seed's figures, at its best epoch. Epoch 0 stands for the weights that it began with."""
-
-    seed: int
-    val_loss: float
-    val_accuracy: float
-    test_accuracy: float | None
-    epochs: int
-    best_epoch: int
-    seconds: float
+_SPLITS = {"val": "Validation", "test": "Test"}
 
 
 @dataclass(repr=False)
 class Run:
     """A trained model and its figures.
 
-    After several runs the accuracies are means, and `model` and `history` belong to the run with
-    the best validation result. With several labels per node, "accuracy" is micro-F1.
+    Each score is an attribute, such as `val_accuracy`, `test_roc_auc` or `test_r2`, and is None
+    where there are no such nodes. After several runs or folds the scores are means, and `model` and
+    `history` belong to the best on validation. With several labels a node, accuracy is micro-F1.
     """
 
     model: nn.Module
-    options: Options
+    options: Settings
     results: list[Result]
     epoch_records: list[dict[str, Any]]
-    metric: str = "accuracy"
+    task: Task  # The kind of target, with the threshold that was chosen.
     interrupted: bool = False
     data_sha256: str | None = None  # By which `resume` knows the data again.
-    largest_class: float | None = None  # Its share of the validation nodes.
-    defaults: dict[str, Any] | None = None  # What the rules for unnamed data saw, and chose.
+    warning: str | None = None  # A sentence if the model is no better than one answer for all.
+    defaults: Reasons | None = None
     tuning: dict[str, Any] | None = None  # What `tune` tried.
     is_lead: bool = True  # Under torchrun, only the first process saves.
 
+    def __getattr__(self, name: str) -> Any:
+        split, _, metric = name.partition("_")
+        if split not in _SPLITS or metric not in self.metrics:
+            known = f" Its metrics are {', '.join(self.metrics)}." if split in _SPLITS else ""
+            raise AttributeError(f"This run has no {name}.{known}")
+        return statistics.fmean(scores) if (scores := self.scores(split, metric)) else None
+
     @property
-    def warning(self) -> str | None:
-        """A sentence if the model is no better than always giving one answer."""
-        if self.largest_class is None or self.val_accuracy > self.largest_class + _CLEARLY_BETTER:
-            return None
-        return (
-            f"A validation accuracy of {self.val_accuracy:.1%} is no better than always naming the "
-            f"largest class ({self.largest_class:.1%}). Check the labels and features with "
-            "`gcnii info`, and try more --epochs or `gcnii tune`."
-        )
+    def metrics(self) -> list[str]:
+        """The names of the scores that this run has."""
+        return [name for name in self.task.metrics if f"val_{name}" in self.results[0].scores]
+
+    @property
+    def metric(self) -> str:
+        """The metric that stands for the run. Accuracy on several labels is called micro-F1."""
+        name = self.options.metric
+        return self.task.title(name) if name == "accuracy" else name
+
+    @property
+    def threshold(self) -> float | None:
+        """The probability from which a node is positive, if one was chosen or given."""
+        return self.task.saved().get("threshold")
 
     @property
     def history(self) -> "pd.DataFrame":
-        """A row for each epoch: epoch, train_loss, val_loss, val_accuracy and seconds."""
+        """A row for each epoch: epoch, train_loss, val_loss, val_<metric> and seconds."""
         import pandas as pd
 
         return pd.DataFrame(self.epoch_records)
@@ -74,9 +78,7 @@ class Run:
     @property
     def kept(self) -> Result:
         """The figures of the run that `model` and `history` belong to."""
-        return max(
-            self.results, key=lambda each: rank(vars(each), self.options.keep_best or "loss")
-        )
+        return best_of(self.results, self.options.keep_best)
 
     @property
     def trials(self) -> "pd.DataFrame":
@@ -85,37 +87,29 @@ class Run:
 
         return pd.DataFrame(self.tuning["trials"] if self.tuning else [])
 
-    @property
-    def val_accuracy(self) -> float:
-        return statistics.fmean(self.scores("val"))
+    def scores(self, split: str, metric: str | None = None) -> list[float]:
+        """Each seed's or fold's score on "val" or "test". The default is accuracy, or R2."""
+        key = f"{split}_{metric or self.task.metrics[0]}"
+        return [score for result in self.results if (score := result.scores.get(key)) is not None]
 
-    @property
-    def test_accuracy(self) -> float | None:
-        """None if there are no test nodes."""
-        return statistics.fmean(scores) if (scores := self.scores("test")) else None
-
-    def scores(self, split: str) -> list[float]:
-        """Each seed's accuracy on "val" or "test"."""
-        scores = (getattr(result, f"{split}_accuracy") for result in self.results)
-        return [score for score in scores if score is not None]
-
-    def _deviation(self, split: str) -> float | None:
-        return statistics.stdev(scores) if len(scores := self.scores(split)) > 1 else None
+    def _deviation(self, split: str, metric: str) -> float | None:
+        return statistics.stdev(scores) if len(scores := self.scores(split, metric)) > 1 else None
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints. `epochs` is the mean over the runs, and `seconds` their total."""
-        return {
-            "val_accuracy": self.val_accuracy,
-            "val_accuracy_std": self._deviation("val"),
-            "test_accuracy": self.test_accuracy,
-            "test_accuracy_std": self._deviation("test"),
+        scores = {}
+        for metric in self.metrics:
+            for split in _SPLITS:
+                scores[f"{split}_{metric}"] = getattr(self, f"{split}_{metric}")
+                scores[f"{split}_{metric}_std"] = self._deviation(split, metric)
+        return scores | {
             "metric": self.metric,
+            "threshold": self.threshold,
             "epochs": round(statistics.fmean(result.epochs for result in self.results)),
             "seconds": sum(result.seconds for result in self.results),
             "interrupted": self.interrupted,
-            "runs": [asdict(result) for result in self.results],
+            "runs": [result.saved() for result in self.results],
             "options": self.options.recorded(),
-            "largest_class": self.largest_class,
             "warning": self.warning,
             "defaults": self.defaults,
             "tuning": self.tuning,
@@ -146,27 +140,23 @@ class Run:
         return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
 
     def _facts(self) -> dict[str, str]:
-        figures, count = self.summary(), len(self.results)
-        if count == 1:
-            length = f"{figures['epochs']} epochs (best: {self.results[0].best_epoch})"
-        else:
-            length = f"{count} runs of {figures['epochs']} epochs on average"
+        figures, count, options = self.summary(), len(self.results), self.options
+        length = f"{figures['epochs']} epochs (best: {self.results[0].best_epoch})"
+        if count > 1:
+            unit = "folds" if options.folds else "runs"
+            length = f"{count} {unit} of {figures['epochs']} epochs on average"
         verb = "Interrupted after" if self.interrupted else "Trained for"
-        sizes = f", {self.options.layers} layers x {self.options.hidden}" * bool(
-            self.options.layers
-        )
-        facts = {
-            "Model": self.options.model + sizes,
-            verb: f"{length} in {figures['seconds']:.1f} s",
-        }
-        for split, word in ("val", "Validation"), ("test", "Test"):
-            mean, deviation = figures[f"{split}_accuracy"], figures[f"{split}_accuracy_std"]
-            spread = "" if deviation is None else f" +- {100 * deviation:.2f}"
-            value = "no test nodes" if mean is None else f"{mean:.2%}{spread}"
-            facts[f"{word} {self.metric}"] = value
+        sizes = f", {options.layers} layers x {options.hidden}" * bool(options.layers)
+        facts = {"Model": options.model + sizes, verb: f"{length} in {figures['seconds']:.1f} s"}
+        for metric in (name for name in self.task.shown() if name in self.metrics):
+            for split, word in _SPLITS.items():
+                mean, deviation = figures[f"{split}_{metric}"], figures[f"{split}_{metric}_std"]
+                lacking = "undefined" if self.scores(split) else "no test nodes"
+                value = lacking if mean is None else self.task.formatted(mean, deviation)
+                facts[f"{word} {self.task.title(metric)}"] = value
+        if self.threshold is not None:
+            facts["Threshold"] = f"{self.threshold:.3g}"
         if tuning := self.tuning:
-            if tuning.get("test_roc_auc") is not None:
-                facts["Test ROC AUC"] = f"{tuning['test_roc_auc']:.2%}"
             facts[f"Best of {len(tuning['trials'])} trials"] = settings_text(tuning["settings"])
         return facts | ({"Warning": self.warning} if self.warning else {})
 
@@ -175,8 +165,9 @@ def load_run(folder: str | os.PathLike, model: nn.Module | None = None) -> Run:
     """A saved run with its figures and history. `model` is as for `load_model`."""
     with reading(Path(folder, RUN_FILE), KeyError, TypeError):
         record = saved.read_description(Path(folder))["training"]
-        results = [Result(**result) for result in record["runs"]]
-        names = "metric", "interrupted", "data_sha256", "largest_class", "defaults", "tuning"
+        results = list(map(Result.read, record["runs"]))
+        names = "interrupted", "data_sha256", "warning", "defaults", "tuning"
         facts = {name: record[name] for name in names if name in record}
-        options, history = Options(**record["options"]), record["history"]
-    return Run(saved.load_model(folder, model), options, results, history, **facts)
+        options, history = Settings(**record["options"]), record["history"]
+    model = saved.load_model(folder, model)
+    return Run(model, options, results, history, task_in(schema_of(model)), **facts)

@@ -24,6 +24,7 @@ from gcnii_dgl.data.meaning.seen import Seen
 from gcnii_dgl.data.meaning.stamps import key_of_json
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.runs.tensor_files import standalone
+from gcnii_dgl.tasks.table import give_schema, task_in
 
 FORMAT_VERSION = 2
 # The fields of `Seen`, by their names in the file. Format 1 has the first alone.
@@ -61,7 +62,7 @@ def save(model: nn.Module, record: dict[str, Any], folder: Path) -> None:
         "classes": schema.classes,
         "num_classes": schema.num_classes,
         "numbering": schema.numbering,
-        "multilabel": schema.multilabel,
+        "target": schema.target,
         "weighted": schema.weighted,
         "reading": schema.reading,
         "features": schema.encoding,
@@ -126,7 +127,7 @@ def load_model(folder: str | os.PathLike, model: nn.Module | None = None) -> nn.
             model.load_state_dict(tensors, assign=True)
         else:
             model.load_state_dict(tensors)
-    model.gcnii_schema = schema  # type: ignore[assignment]
+    give_schema(model, schema)
     return model.eval()
 
 
@@ -135,9 +136,9 @@ def _schema(description: dict[str, Any], seen: Seen) -> Schema:
     sizes = description["model"]["settings"] or {}
     schema = Schema(
         classes,
-        description.get("num_classes", sizes.get("out_feats", 0)),
+        description.get("num_classes", sizes.get("out_feats", len(classes or ()))),
         description.get("numbering", key_of_json(classes) if classes else 0),
-        description["multilabel"],
+        description.get("target") or _target_of_format_1(description),
         description["weighted"],
         encoding,
         description.get("edges"),
@@ -150,7 +151,7 @@ def _schema(description: dict[str, Any], seen: Seen) -> Schema:
         "classes": classes is None
         or (are_texts(classes) and len(classes) <= sizes.get("out_feats", len(classes))),
         "num_classes": isinstance(schema.num_classes, int),
-        "multilabel": isinstance(schema.multilabel, bool),
+        "target": task_in(schema).is_well_formed(),
         "weighted": isinstance(schema.weighted, bool | None),
         "reading": isinstance(schema.reading, dict),
     }
@@ -159,13 +160,18 @@ def _schema(description: dict[str, Any], seen: Seen) -> Schema:
     return schema
 
 
+def _target_of_format_1(description: dict[str, Any]) -> dict[str, Any]:
+    return {"kind": {False: "one label", True: "several labels"}[description["multilabel"]]}
+
+
 def _empty_model(entry: dict[str, Any], tensors: int, folder: Path) -> nn.Module:
     if entry["settings"] is None:
         raise InputError(
             f"{folder} holds the weights of a {entry['class']} that is your own, or that you "
             f"changed. In Python, pass one to fill: load_model(folder, {entry['class']}(...))."
         )
-    if entry["class"] != "APPNP" and entry["settings"]["num_layers"] > tensors:
+    kind = CLASSES[entry["class"]]
+    if kind.has_weights_in_each_layer and entry["settings"]["num_layers"] > tensors:
         raise InputError(f"{folder / RUN_FILE} names more layers than there are weights.")
     with torch.device("meta"):  # Allocates nothing, whatever the file claims.
-        return CLASSES[entry["class"]](**entry["settings"])
+        return kind(**entry["settings"])

@@ -1,5 +1,6 @@
-"""Check the user's graphs, and take from them what training needs."""
+"""The graphs of one training, with their features, labels and split made ready for its task."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,51 +9,44 @@ import dgl
 import numpy as np
 import scipy.sparse as sp
 import torch
-from dgl.data.utils import Subset
 from torch import Tensor
+from torch.utils.data import Subset
 
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.features import Features
-from gcnii_dgl.config.traits import Traits, probed
-from gcnii_dgl.data.meaning.features import Identity, check_finite, learns_embeddings
+from gcnii_dgl.data.meaning.features import check_finite, learns_embeddings
 from gcnii_dgl.data.meaning.fingerprint import fingerprint
-from gcnii_dgl.data.meaning.inputs import (
-    encoding_of,
-    features_for,
-    loaded_apart,
-    numbered_edges_key,
-    weights_for,
-)
+from gcnii_dgl.data.meaning.inputs import features_for, loaded_apart, weights_for
+from gcnii_dgl.data.meaning.labels import Labels
+from gcnii_dgl.data.meaning.new_schema import schema_for
 from gcnii_dgl.data.meaning.origin import (
     Origin,
     has_drawn_split,
-    ids_of,
     origin_of,
     origins_of,
     possible_ids,
 )
 from gcnii_dgl.data.meaning.schema import IF_RESET, Schema
 from gcnii_dgl.data.meaning.seen import Seen
-from gcnii_dgl.data.meaning.splits import Masks, check_disjoint, choose_split, is_labelled, masks_in
+from gcnii_dgl.data.meaning.splits import Masks, check_disjoint, choose_split, masks_in
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.sparse_input import as_matrix
 from gcnii_dgl.nn.scaling import FeatureScaling
-from gcnii_dgl.propagation.edges import is_merged, is_symmetric
-from gcnii_dgl.tasks.classes.in_graphs import labels_of, labels_to_train_on
-from gcnii_dgl.tasks.classes.numbering import Labels, is_one_hot, used_classes
+from gcnii_dgl.tasks.base import Task, TaskOptions
+from gcnii_dgl.tasks.table import TASKS, reader_for
 
-UNTRAINED = Schema()
+UNTRAINED, UNASKED = Schema(), TaskOptions()
 
 
 @dataclass(frozen=True)
-class Task:
-    """The graphs of one training. `schema` is what the model will know of them, but for `seen`."""
+class TrainingData:
+    """`schema` is what the model will know of the graphs, but for its task and the nodes it saw."""
 
     graphs: list[LabelledGraph]
     origin: Origin
     schema: Schema
-    num_classes: int
+    task: Task
     is_further: bool = False  # It trains a model that `fit` has trained before.
 
     @property
@@ -61,16 +55,17 @@ class Task:
 
     @property
     def num_nodes(self) -> int:
-        """Of the largest graph."""
+        """The size of the largest graph."""
         return max(data.graph.num_nodes() for data in self.graphs)
 
     @property
-    def is_multilabel(self) -> bool:
-        return self.graphs[0].label.ndim == 2
+    def stored_traits(self) -> dict[str, Any] | None:
+        """What the rules need of the whole graph, where only a part of it is at hand."""
+        return None
 
     @cached_property
     def scaling(self) -> FeatureScaling:
-        """Fitted to the training graphs' features."""
+        """A scaling that is fitted to the training graphs' features."""
         features = [data.features for data in self.having("train")]
         rows = sum(len(each.whole) for each in features)
         drawn = (each.sample(len(each.whole) / rows) for each in features)
@@ -82,86 +77,115 @@ class Task:
     def having(self, split: str) -> list[LabelledGraph]:
         return [data for data in self.graphs if split in data.nodes]
 
-    def traits(self, probe: bool) -> Traits:
-        label, graphs = self.labels("train"), [data.graph for data in self.graphs]
-        counts = label.sum(0) if self.is_multilabel else label.bincount()
-        nodes = sum(graph.num_nodes() for graph in graphs)
-        figures: tuple = ()
-        if probe and not learns_embeddings(self.schema.encoding):
-            data = max(self.having("train"), key=lambda each: len(each.nodes["train"]))
-            figures = probed(data, self.scaling)
-        degree = round(sum(graph.num_edges() for graph in graphs) / nodes, 2)
-        per_class = float(np.median(counts[counts > 0].numpy())) if counts.any() else 0.0
-        return Traits(nodes, degree, self.num_features, len(label), per_class, *figures)
+    def labels(self, split: str) -> Tensor:
+        """The labels of this process's nodes in a split."""
+        return labels_in(self.graphs, split)
+
+    def all_labels(self, split: str) -> Tensor:
+        """The labels of a split, in whichever process its nodes are."""
+        return self.labels(split)
 
     def fingerprint(self, about: str) -> str:
-        """Of everything that the trained weights depend on."""
+        """A hash of everything that the trained weights depend on."""
         tensors = [tensor for data in self.graphs for tensor in inputs_of(data)]
         return fingerprint([*tensors, self.labels("train"), self.labels("val")], about)
 
-    @cached_property
-    def trained_schema(self) -> Schema:
-        """What a model knows after this training and any before it."""
-        classes = self.schema.classes and self.schema.classes[: self.num_classes]
-        seen = Seen.joined([self.schema.seen, *self._seen()])
-        return replace(self.schema, classes=classes, num_classes=self.num_classes, seen=seen)
+    def trained_schema(self, target: dict[str, Any]) -> Schema:
+        """What a model knows after this training and any before it. `target` is its saved task."""
+        count = self.task.outputs
+        classes = self.schema.classes and self.schema.classes[:count]
+        return replace(
+            self.schema, classes=classes, num_classes=count, target=target, seen=self._seen
+        )
 
-    def _seen(self) -> list[Seen]:
+    @cached_property
+    def _seen(self) -> Seen:
+        return Seen.joined([self.schema.seen, *self._shares_seen()])
+
+    def _shares_seen(self) -> list[Seen]:
         """Each graph's share. Among several graphs, a node's number does not identify it."""
         shares = []
         for data in self.graphs:
-            labels = Labels(data.label.numpy(), self.schema.classes)
+            labels = self.task.labels(data.label.numpy(), self.schema.classes)
             ids = self.schema.seen.likeliest(possible_ids(data.graph), labels)
             if ids.dtype.kind != "i" or len(self.graphs) == 1:
                 nodes = {split: nodes.numpy() for split, nodes in data.nodes.items()}
                 shares.append(Seen.of(ids, labels, nodes))
         return shares
 
-    def labels(self, split: str) -> Tensor:
-        return torch.cat([data.label[data.nodes[split]] for data in self.having(split)])
+
+def labels_in(graphs: list[LabelledGraph], split: str) -> Tensor:
+    return torch.cat([data.label[data.nodes[split]] for data in graphs if split in data.nodes])
 
 
 def inputs_of(data: LabelledGraph) -> list[Tensor | None]:
     return [*data.graph.edges(), data.edge_weight, data.features.whole, *data.nodes.values()]
 
 
-def task_of(
+def training_data(
     train: Any,
-    val: Any,
-    test: Any,
-    seed: int,
-    compress: bool,
+    val: Any = None,
+    test: Any = None,
+    *,
+    seed: int = 0,
+    compress: bool = True,
     featureless: bool = False,
     trained: Schema = UNTRAINED,
-) -> Task:
-    """The task of graphs with masks or, given `val`, of whole graphs for each split.
+    asked: TaskOptions = UNASKED,
+) -> TrainingData:
+    """The data in graphs with masks or, given `val`, in whole graphs for each split.
 
-    For a model that was `trained` before, features and classes are made as they were for it.
+    For a model that was `trained` before, features and labels are made as they were for it.
     """
     graphs, splits = _graphs_and_splits(train, val, test)
     if trained.is_trained and featureless and not learns_embeddings(trained.encoding):
         raise InputError("The model was trained with features. Leave out featureless.")
-    schema = trained if trained.is_trained else schema_for(graphs, seed, featureless)
+    reader, origin = reader_for(asked.task, graphs[0], trained), origin_of(graphs[0])
+    first = reader.in_graph(graphs[0], trained)
+    if not trained.is_trained and len(graphs) == 1 and not origins_of(graphs[0]):
+        reader.check_unloaded(first, asked)
+    schema = trained if trained.is_trained else schema_for(graphs, first, seed, featureless)
     labelled = []
-    for graph, split in zip(graphs, splits, strict=True):
+    for index, (graph, split) in enumerate(zip(graphs, splits, strict=True)):
+        labels = (
+            reader.in_graph(graph, schema if trained.is_trained else trained) if index else first
+        )
         weights = graph.edata.get("weight")
         if trained.is_trained:
-            labels, weights = labels_to_train_on(schema, graph), weights_for(schema, graph)
-            schema = replace(schema, classes=labels.classes)
-        elif (labels := labels_of(graph)).classes not in (None, schema.classes) or (
-            labels.numbering not in (0, schema.numbering)
+            schema, weights = replace(schema, classes=labels.names), weights_for(schema, graph)
+        elif labels.names not in (None, schema.classes) or labels.numbering not in (
+            0,
+            schema.numbering,
         ):
             raise loaded_apart()
         labelled.append(labelled_graph(graph, labels, weights, schema, split, seed, compress))
     if len({(data.features.width, data.label.shape[1:]) for data in labelled}) > 1:
         raise InputError("The graphs differ in their number of features or of labels per node.")
-    task = Task(labelled, origin_of(graphs[0]), schema, 0, trained.is_trained)
-    if not any(is_labelled(data.label.numpy()).any() for data in labelled):
+    if not any(data.nodes for data in labelled) and not first.known.any():
         raise InputError(
-            f"{task.origin.where} has no labelled nodes. Fill in some labels, or name their "
-            f"column with --label. {task.origin.label_hint}".strip()
+            f"{origin.where} has no labelled nodes. Fill in some labels, or name their column with "
+            f"--label. {origin.label_hint}".strip()
         )
-    return replace(task, num_classes=count_classes(task, trained))
+    for split, word in ("train", "training"), ("val", "validation"):
+        if not any(split in data.nodes for data in labelled):
+            raise InputError(
+                f"{origin.where} has no labelled {word} nodes"
+                f"{' that the model was not trained on' * (trained.is_trained and split == 'val')}"
+                ". "
+                f"Label more nodes, or put some in that split (ndata['{split}_mask'])."
+                f"{IF_RESET * trained.is_trained}"
+            )
+    task = fitted_task(lambda split: labels_in(labelled, split), schema, asked, origin.where)
+    return TrainingData(labelled, origin, schema, task, trained.is_trained)
+
+
+def fitted_task(
+    labels: Callable[[str], Tensor], schema: Schema, asked: TaskOptions, where: str
+) -> Task:
+    """The schema's kind of task, fitted to the `labels` of the training and validation splits."""
+    kind = TASKS[schema.kind]
+    kind.check_metrics(asked)
+    return kind.fitted(labels("train"), labels("val"), schema, asked, where)
 
 
 def _graphs_and_splits(train: Any, val: Any, test: Any) -> tuple[list, list[str | None]]:
@@ -186,63 +210,6 @@ def _listed(graphs: Any) -> list[dgl.DGLGraph]:
     return [] if graphs is None else [graphs]
 
 
-def schema_for(graphs: list[dgl.DGLGraph], seed: int, featureless: bool = False) -> Schema:
-    """What a new model learns of these graphs."""
-    first, edges = graphs[0], None
-    if featureless and len(graphs) > 1:
-        raise InputError("featureless learns an embedding of each node, so it takes one graph.")
-    encoding = Identity(ids_of(first), "").fit() if featureless else encoding_of(first)
-    for other in map(encoding_of, graphs[1:]):
-        if other != encoding and {other["kind"], encoding["kind"]} != {"matrix"}:
-            raise loaded_apart()
-    if learns_embeddings(encoding):
-        numbers = list(map(str, range(first.num_nodes())))
-        is_numbered = encoding["ids"] == numbers == ids_of(first).astype(str).tolist()
-        edges = numbered_edges_key(first, len(numbers)) if is_numbered else 0
-    label, classes, numbering = labels_of(first)
-    if len(graphs) == 1 and not origins_of(first) and is_one_hot(label) and not label.any(1).all():
-        raise InputError(
-            "The labels are one-hot, with rows of zeros. Use load_graph(graph) if those nodes have "
-            "no label, or load_graph(graph, multilabel=True) if they are in no class."
-        )
-    weighted = any("weight" in graph.edata for graph in graphs)
-    reading = {"seed": seed} | _reading(graphs)
-    return Schema(classes, 0, numbering, label.ndim == 2, weighted, encoding, edges, reading)
-
-
-def _reading(graphs: list[dgl.DGLGraph]) -> dict[str, Any]:
-    """The options that read new data as these graphs are now, whatever was done since loading."""
-    reading = dict(origin_of(graphs[0]).reading)
-    pairs = [(graph, graph.edata.get("weight")) for graph in graphs]
-    if reading.get("directed") or (
-        "directed" in reading and all(is_merged(*pair) for pair in pairs)
-    ):
-        return reading
-    reading.pop("directed", None)
-    return reading | ({} if all(is_symmetric(*pair) for pair in pairs) else {"directed": True})
-
-
-def count_classes(task: Task, trained: Schema) -> int:
-    """The model's outputs, from training and validation alone: test labels must not shape it."""
-    for split, word in ("train", "training"), ("val", "validation"):
-        if not task.having(split):
-            raise InputError(
-                f"{task.origin.where} has no labelled {word} nodes"
-                f"{' that the model was not trained on' * (task.is_further and split == 'val')}. "
-                f"Label more nodes, or put some in that split (ndata['{split}_mask'])."
-                f"{IF_RESET * task.is_further}"
-            )
-    train = task.labels("train")
-    if task.is_multilabel and task.schema.classes is None:
-        return train.shape[1]
-    if not task.is_multilabel and not task.is_further and len(train.unique()) < 2:
-        raise InputError(
-            f"{task.origin.where}: the training nodes hold a single class. Label at least two."
-        )
-    highest = used_classes(torch.cat([train, task.labels("val")]).numpy()).max(initial=0)
-    return max(int(highest) + 1, len(trained.classes or ()), trained.num_classes)
-
-
 def labelled_graph(
     graph: dgl.DGLGraph,
     labels: Labels,
@@ -255,13 +222,13 @@ def labelled_graph(
     """One graph's inputs and labelled nodes. With a `split`, all of its nodes are in that one."""
     features = Features(features_for(schema, graph), compress)
     check_finite(features.whole, "ndata['feat']")
-    known = is_labelled(labels.values)
+    known = labels.known
     masks = {split: known} if split else _masks(graph)
     is_drawn = not masks or (
         has_drawn_split(graph, masks) and not origin_of(graph).labels_per_class
     )
     if not split and not masks.keys() >= {"train", "val"}:
-        masks = choose_split(masks, labels.values, DataOptions(seed=seed), "The graph")
+        masks = choose_split(masks, labels, DataOptions(seed=seed), "The graph")
     if schema.seen.used.size:
         ids = schema.seen.likeliest(possible_ids(graph), labels)
         masks = schema.seen.resplit(masks, ids, labels, is_drawn and not split)

@@ -3,7 +3,7 @@
 import json
 import shutil
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,10 @@ from torch import Tensor
 
 from gcnii_dgl.data.files import reading
 from gcnii_dgl.runs import saved
-from gcnii_dgl.runs.run import Result
+from gcnii_dgl.runs.result import Result, best_of
 from gcnii_dgl.runs.tensor_files import read_tensors, write_tensors
-from gcnii_dgl.training.loop import Trainer, rank
+from gcnii_dgl.training.loop import Trainer
+from gcnii_dgl.training.optimizer import state_of
 
 FILE = "checkpoint.safetensors"
 _SECONDS_BETWEEN = 5.0
@@ -27,15 +28,12 @@ class Finished:
     results: list[Result] = field(default_factory=list)
     weights: dict[str, Tensor] = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)
-    start: dict[str, Tensor] = field(
-        default_factory=dict
-    )  # Trained weights that each run begins at.
+    start: dict[str, Tensor] = field(default_factory=dict)  # Weights that each run begins at.
 
     def add(self, result: Result, trainer: Trainer) -> None:
-        *others, own = (rank(vars(each), trainer.keep_best) for each in [*self.results, result])
-        if all(own > other for other in others):
-            self.weights, self.history = trainer.best_weights, trainer.history
         self.results.append(result)
+        if best_of(self.results, trainer.keep_best) is result:
+            self.weights, self.history = trainer.best_weights, trainer.history
 
 
 class Checkpoint:
@@ -50,17 +48,17 @@ class Checkpoint:
         with reading(self.path, KeyError, TypeError):
             self.state = json.loads(texts["state"])
             saved.check_format(self.state["format_version"], self.path)
-            results = [Result(**result) for result in self.state["results"]]
+            results = list(map(Result.read, self.state["results"]))
             history = self.state["finished_history"]
             return Finished(results, self._group("finished"), history, self._group("start"))
 
     def restore(self, trainer: Trainer) -> None:
-        """If the checkpoint was read, and is of this trainer's run."""
+        """Put a trainer where the checkpoint is, if one was read and is of its seed."""
         if self.state.get("seed") != trainer.seed:
             return
         with reading(self.path, KeyError, RuntimeError):
             trainer.model.load_state_dict(self._group("model"))
-            for index, tensor in enumerate(trainer.optimizer.tensors()):
+            for index, tensor in enumerate(state_of(trainer.optimizer)):
                 tensor.copy_(self._tensors[f"optimizer/{index}"])
             trainer.best_weights, trainer.best_epoch = self._group("best"), self.state["best_epoch"]
             trainer.history, trainer.at_start = self.state["history"], self.state.get("at_start")
@@ -71,7 +69,7 @@ class Checkpoint:
             return
         groups: dict[str, dict] = {
             "model": trainer.model.state_dict(),
-            "optimizer": dict(enumerate(trainer.optimizer.tensors())),
+            "optimizer": dict(enumerate(state_of(trainer.optimizer))),
             "best": trainer.best_weights,
             "finished": finished.weights,
             "start": finished.start,
@@ -84,14 +82,14 @@ class Checkpoint:
             "history": trainer.history,
             "at_start": trainer.at_start,
             "best_epoch": trainer.best_epoch,
-            "results": [asdict(result) for result in finished.results],
+            "results": [result.saved() for result in finished.results],
             "finished_history": finished.history,
         }
         write_tensors(self.path, tensors, {"state": json.dumps(state)})
         self.due = start + max(_SECONDS_BETWEEN, (time.monotonic() - start) / _MAX_SHARE_OF_TIME)
 
     def remove(self) -> None:
-        """And whatever a killed process left half-written."""
+        """Delete the checkpoint, and whatever a killed process left half-written."""
         self.path.unlink(missing_ok=True)
         for folder in self.path.parent.glob(".partial-*"):
             shutil.rmtree(folder, ignore_errors=True)

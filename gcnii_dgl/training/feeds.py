@@ -1,8 +1,7 @@
-"""From options to the batches of an epoch, and to the logits that it is validated on."""
+"""From options to the batches of an epoch, and to the outputs that it is validated on."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,27 +12,32 @@ from gcnii_dgl.batching.inference import infer
 from gcnii_dgl.batching.neighbors import neighbor_feed, neighbor_steps
 from gcnii_dgl.batching.reach import within_reach
 from gcnii_dgl.config.plan import Shape
+from gcnii_dgl.config.resolved import Settings
 from gcnii_dgl.processes import Team
-from gcnii_dgl.tasks.training_data import Task
+from gcnii_dgl.tasks.training_data import TrainingData
 from gcnii_dgl.training.consistency import Consistency
 
 
-def feed_for(task: Task, options: Any, shape: Shape | None, team: Team) -> tuple[Feed, int]:
+def feed_for(
+    data: TrainingData, options: Settings, shape: Shape | None, team: Team
+) -> tuple[Feed, int]:
     """The feed, and its steps in an epoch. `shape` is None for someone else's model."""
-    by_graph = (_feed(data, options, shape, team) for data in task.having("train"))
+    by_graph = (_feed(one, options, shape, team) for one in data.having("train"))
     feeds, steps = zip(*by_graph, strict=True)
     return in_random_order(feeds), sum(steps)
 
 
-def _feed(data: LabelledGraph, options: Any, shape: Shape | None, team: Team) -> tuple[Feed, int]:
-    size, fanouts = options.batch_size, options.fanouts
+def _feed(
+    one: LabelledGraph, options: Settings, shape: Shape | None, team: Team
+) -> tuple[Feed, int]:
+    size, fanouts = options.batch_size or 0, options.fanouts or ()
     if options.batching == "cluster":
-        return cluster_feed(data, size, team), cluster_steps(data, size, team)
+        return cluster_feed(one, size, team), cluster_steps(one, size, team)
     if options.batching == "neighbor":
         hops = shape.steps if shape else len(fanouts)
-        feed = neighbor_feed(data, fanouts, hops, size, options.workers, team)
-        return feed, neighbor_steps(data, size, team)
-    batch = _full_batch(data, "train", options, shape)
+        feed = neighbor_feed(one, fanouts, hops, size, options.workers, team)
+        return feed, neighbor_steps(one, size, team)
+    batch = _full_batch(one, "train", options, shape)
 
     def epoch() -> Iterator[Batch]:
         team.deal([])  # Gives each part its own dropout masks.
@@ -42,54 +46,54 @@ def _feed(data: LabelledGraph, options: Any, shape: Shape | None, team: Team) ->
     return epoch, 1
 
 
-def _full_batch(data: LabelledGraph, split: str, options: Any, shape: Shape | None) -> Batch:
-    batch = _reach(data, split, options, shape) or whole_graph(data, split, options.device)
+def _full_batch(one: LabelledGraph, split: str, options: Settings, shape: Shape | None) -> Batch:
+    batch = _reach(one, split, options, shape) or whole_graph(one, split, options.device)
     return batch.held_on(options.device, shape is not None and shape.is_plain)
 
 
-def _reach(data: LabelledGraph, split: str, options: Any, shape: Shape | None) -> Batch | None:
-    if shape is None or not shape.is_plain or options.consistency or data.is_part:
+def _reach(one: LabelledGraph, split: str, options: Settings, shape: Shape | None) -> Batch | None:
+    if shape is None or not shape.is_plain or options.consistency or one.is_part:
         return None
-    return within_reach(data, data.nodes[split], shape.steps, shape.self_loops)
+    return within_reach(one, one.nodes[split], shape.steps, shape.self_loops)
 
 
-def consistency_for(task: Task, options: Any, team: Team) -> Consistency | None:
+def consistency_for(data: TrainingData, options: Settings, team: Team) -> Consistency | None:
     if not options.consistency:
         return None
-    (data,) = task.graphs
-    every = partial(infer, graph=data.graph, features=data.features, edge_weight=data.edge_weight)
-    labels, nodes = team.sum(len(data.nodes["train"]), data.graph.num_nodes())
+    (one,) = data.graphs
+    every = partial(infer, graph=one.graph, features=one.features, edge_weight=one.edge_weight)
+    labels, nodes = team.sum(len(one.nodes["train"]), one.graph.num_nodes())
     weight = options.consistency * labels / nodes
-    return Consistency(weight, every, data.nodes["val"], task.labels("val"))
+    return Consistency(weight, every, one.nodes["val"], data.labels("val"))
 
 
-def logits_for(
-    task: Task, split: str, options: Any, shape: Shape | None, team: Team
+def outputs_for(
+    data: TrainingData, split: str, options: Settings, shape: Shape | None, team: Team
 ) -> Callable[[nn.Module], tuple[Tensor, Tensor]]:
-    """A function from a model to the exact logits and labels of this process's share of a split."""
-    graphs = task.having(split)
+    """A function from a model to the exact outputs and labels of this process's share."""
+    graphs, readout = data.having(split), data.task.readout
     share = slice(None) if graphs[0].is_part else slice(team.rank, None, team.size)
     label, batches = (
-        task.labels(split)[share],
-        [_held(data, split, options, shape) for data in graphs],
+        data.labels(split)[share],
+        [_held(one, split, options, shape) for one in graphs],
     )
 
     @torch.no_grad()
-    def logits(model: nn.Module) -> tuple[Tensor, Tensor]:
+    def outputs(model: nn.Module) -> tuple[Tensor, Tensor]:
         parts = [
-            call(model, *batch[:3])[batch.rows]
+            readout(call(model, *batch[:3]), batch.rows)
             if batch
-            else infer(model, data.graph, data.features, data.edge_weight)[data.nodes[split]]
-            for data, batch in zip(graphs, batches, strict=True)
+            else readout(infer(model, one.graph, one.features, one.edge_weight), one.nodes[split])
+            for one, batch in zip(graphs, batches, strict=True)
         ]
         return torch.cat(parts)[share], label
 
-    return logits
+    return outputs
 
 
-def _held(data: LabelledGraph, split: str, options: Any, shape: Shape | None) -> Batch | None:
+def _held(one: LabelledGraph, split: str, options: Settings, shape: Shape | None) -> Batch | None:
     """Input that is worth keeping ready from one validation to the next."""
     if options.batching != "full":
         return None
     is_on_cpu = options.device.type == "cpu"
-    return (_reach if is_on_cpu else _full_batch)(data, split, options, shape)
+    return (_reach if is_on_cpu else _full_batch)(one, split, options, shape)

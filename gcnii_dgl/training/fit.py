@@ -1,5 +1,6 @@
 """`fit`: from graphs and options to a trained model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,43 +8,53 @@ from torch import nn
 
 from gcnii_dgl.batching.batch import device_of
 from gcnii_dgl.config.devices import device_named
+from gcnii_dgl.config.files import with_config
+from gcnii_dgl.config.models import MODELS
 from gcnii_dgl.config.options import MODEL_OPTIONS, Options, check_applicable
-from gcnii_dgl.config.settings import completed
+from gcnii_dgl.config.resolving import resolved
 from gcnii_dgl.data.files import is_path
 from gcnii_dgl.data.meaning.schema import schema_of
-from gcnii_dgl.declare import checked
-from gcnii_dgl.distributed.part import Part, PartTask, check_runs_on_parts
+from gcnii_dgl.declare import checked, documented
+from gcnii_dgl.distributed.part import Part, PartData
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import is_plain
+from gcnii_dgl.nn.statistics import check_runs_on_parts
 from gcnii_dgl.processes import Team
 from gcnii_dgl.runs.run import Run
 from gcnii_dgl.runs.saved import load_model
-from gcnii_dgl.tasks.training_data import Task, task_of
+from gcnii_dgl.tasks.base import TaskOptions
+from gcnii_dgl.tasks.training_data import TrainingData, training_data
+from gcnii_dgl.training.callbacks import Callback
+from gcnii_dgl.training.folds import cross_validated
 from gcnii_dgl.training.job import Job
 
 
+@documented(Options, without=("model",))
 def fit(
     graph: Any,
-    model: str | nn.Module = "gcnii",
+    model: str | nn.Module | None = None,
     *,
     val_graphs: Any = None,
     test_graphs: Any = None,
+    callbacks: Sequence[Callback] = (),
     **options: Any,
 ) -> Run:
-    """Train a node classifier, stop early by the validation nodes, and restore the best weights.
+    """Learn the nodes' labels, stop early by the validation nodes, and restore the best weights.
 
     Args:
         graph: A DGLGraph with ndata feat, label and masks, and optionally edata weight; or a list
             or a DGL data set of them; or what `load_part` returns. With `val_graphs`, all of their
             nodes are training nodes.
-        model: A model's name, or a module to train in place as `model(graph, feat)`. One
-            that was trained before keeps its classes and its encoding of the features, and is never
-            tested on a node that it was trained or validated on.
+        model: gcnii (the default), gcnii-star, gcn, chebnet, spectral or appnp, or a module to
+            train in place as `model(graph, feat)`. One that was trained before keeps its classes
+            and its encoding of the features, and is never tested on a node that it has seen.
         val_graphs: Graphs whose nodes are all validation nodes.
         test_graphs: Graphs whose nodes are all test nodes.
-        options: Those of `Options`, as on the command line.
+        callbacks: Functions that get a dictionary of each epoch's figures. One that returns True
+            stops the run.
+        options: Those below, as on the command line.
 
     Interrupting it returns the best model so far, with `run.interrupted` set. Under torchrun,
     every process must call it.
@@ -54,34 +65,54 @@ def fit(
         >>> run.val_accuracy > 0.8, len(run.history)
         (True, 50)
     """
+    options = with_config(options, Options)
+    model = options.pop("model", Options.model) if model is None else model
+    options.pop("model", None)
     if (start := options.get("start_from")) is not None:
         if not isinstance(model, nn.Module):
             options["device"] = device_named(options.get("device"))
         model = _starting_model(start, model)
+    callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
+    if not all(map(callable, callbacks)):
+        raise InputError("callbacks must be functions, which each get one epoch's figures.")
     own, team = model if isinstance(model, nn.Module) else None, Team.current()
     given = checked_options(model, options)
     if team.restarts and given.out is not None:
         given = replace(given, resume=True)
-    with team.connected(given.device, given.peer_timeout):
-        if isinstance(graph, Part):
-            _check_fits_parts(given, own, val_graphs)
-            task: Task = PartTask.of(graph, schema_of(own))
-            if own is not None:
-                check_runs_on_parts(own, graph, training=True)
-        else:
-            compress = own is None or is_plain(own)
-            task = task_of(
-                graph,
-                val_graphs,
-                test_graphs,
-                given.seed,
-                compress,
-                given.featureless,
-                schema_of(own),
-            )
-        team.check_same(lambda: task.fingerprint(repr(own)), "data or models")
-        chosen, reasons = team.lead(lambda: completed(given, own, task))
-        return Job(task, replace(chosen, device=given.device), own, reasons, team).run()
+
+    def train(graph: Any, own: nn.Module | None, given: Options) -> Run:
+        data = data_for(graph, val_graphs, test_graphs, own, given)
+        team.check_same(lambda: data.fingerprint(repr(own)), "data or models")
+        settings, reasons = team.lead(lambda: resolved(given, own, data))
+        return Job(data, replace(settings, device=device), own, reasons, team, callbacks).run()
+
+    with team.connected(device := device_named(given.device), given.peer_timeout):
+        if given.folds:
+            return cross_validated(graph if val_graphs is None else None, own, given, train)
+        return train(graph, own, given)
+
+
+def data_for(
+    graph: Any, val: Any, test: Any, own: nn.Module | None, given: Options
+) -> TrainingData:
+    """The training data in a graph, in graphs for each split, or in this process's part."""
+    asked = TaskOptions(*(getattr(given, name) for name in TaskOptions._fields))
+    if isinstance(graph, Part):
+        _check_fits_parts(given, own, val)
+        data = PartData.of(graph, schema_of(own), asked)
+        if own is not None:
+            check_runs_on_parts(own, graph, training=True)
+        return data
+    return training_data(
+        graph,
+        val,
+        test,
+        seed=given.seed,
+        compress=own is None or is_plain(own),
+        featureless=given.featureless,
+        trained=schema_of(own),
+        asked=asked,
+    )
 
 
 def _starting_model(folder: Any, model: str | nn.Module) -> nn.Module:
@@ -89,13 +120,13 @@ def _starting_model(folder: Any, model: str | nn.Module) -> nn.Module:
         raise InputError("start_from is a saved run's folder. Pass a module as fit(graph, model).")
     if isinstance(model, nn.Module):
         return load_model(folder, model)
-    if model != Options.model:
+    if model != Options.model and model in MODELS:
         raise InputError(f"The run in {folder} has its model already. Leave out --model.")
     return load_model(folder)
 
 
 def checked_options(model: str | nn.Module, options: dict[str, Any]) -> Options:
-    """With the device settled. A module of the user's own stays where it is, by default."""
+    """The options with their device settled. By default, a given module stays where it is."""
     if not isinstance(model, nn.Module):
         given = checked(Options, options | {"model": model})
         check_applicable(given)

@@ -8,26 +8,36 @@ from typing import Any
 from torch import nn
 
 from gcnii_dgl.config.options import Options
+from gcnii_dgl.config.resolved import Settings
 from gcnii_dgl.data.files import RUN_FILE, reading
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.runs import saved
-from gcnii_dgl.runs.run import Result, Run
-from gcnii_dgl.tasks.training_data import Task
+from gcnii_dgl.runs.result import Result
+from gcnii_dgl.runs.run import Run
+from gcnii_dgl.tasks.training_data import TrainingData
 from gcnii_dgl.training.checkpoint import Checkpoint, Finished
 
 # A resumed run keeps these, whatever memory is free now.
-_PLANNED = ("batching", "batch_size", "fanouts", "recompute", "patience", "consistency")
+_PLANNED = (
+    "batching",
+    "batch_size",
+    "fanouts",
+    "recompute",
+    "patience",
+    "consistency",
+    "keep_best",
+)
 
 
 class RunFolder:
-    """Checked before any training. `options` and `finished` are those to go on with."""
+    """A folder that has been checked. `options` and `finished` are those to go on with."""
 
     def __init__(
-        self, options: Options, task: Task, own: nn.Module | None, ruled: Collection[str]
+        self, options: Settings, data: TrainingData, own: nn.Module | None, ruled: Collection[str]
     ) -> None:
         self._ruled = ruled  # The options that the rules chose.
-        self.path, self.options = Path(options.out), options
-        self.data_sha256 = task.fingerprint(about=repr(own))
+        self.path, self.options = Path(options.out or ""), options
+        self.data_sha256 = data.fingerprint(about=repr(own))
         self.checkpoint, self.finished = Checkpoint(self.path), Finished()
         self.is_complete = False
 
@@ -57,7 +67,7 @@ class RunFolder:
             record = saved.read_description(self.path)["training"]
             self._continue(record["options"] | {"data": record["data_sha256"]})
             if not record["interrupted"]:
-                results = [Result(**result) for result in record["runs"]]
+                results = list(map(Result.read, record["runs"]))
                 self.finished, self.is_complete = Finished(results, {}, record["history"]), True
 
     def _continue(self, stored: dict[str, Any]) -> None:
@@ -67,12 +77,19 @@ class RunFolder:
             if name in self._ruled or getattr(self.options, name) is None
         }
         self.options = replace(self.options, **left_open)
-        for name, value in self.identity(self.options).items():
-            # An option that is newer than the run was at its default.
-            if (before := stored.get(name, getattr(Options, name, None))) != value:
-                change = f"{name}={before}, not {value}"
-                raise InputError(
-                    f"The run in {self.path} was started with "
-                    f"{'other data or another model' if name == 'data' else change}. Resume it as "
-                    "it was started, or start again with --overwrite."
-                )
+        check_same_start(stored, self.identity(self.options), f"run in {self.path}")
+
+
+def check_same_start(stored: dict[str, Any], now: dict[str, Any], what: str) -> None:
+    """Refuse to resume a run or a search with other data or options."""
+    # A metric was first recorded in format 2, and any other newer option was at its default.
+    stored = vars(Options()) | {"metric": now["metric"]} | stored
+    for name, value in now.items():
+        if (before := stored[name]) != value:
+            change = (
+                "other data or another model" if name == "data" else f"{name}={before}, not {value}"
+            )
+            raise InputError(
+                f"The {what} was started with {change}. Resume it as it was started, or start "
+                "again with --overwrite."
+            )

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,26 +14,21 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from gcnii_dgl.batching.batch import Batch, Feed, call, device_of
-from gcnii_dgl.data.meaning.schema import IF_RESET, schema_of
-from gcnii_dgl.errors import DivergedError, InputError
+from gcnii_dgl.data.meaning.schema import Schema
+from gcnii_dgl.errors import DivergedError
 from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.nn.statistics import statistics_of
 from gcnii_dgl.processes import Team, seed_torch
-from gcnii_dgl.tasks.metrics import loss_of, measured
+from gcnii_dgl.tasks.base import Task
+from gcnii_dgl.tasks.metrics import Scores, rank
 from gcnii_dgl.training.average import WeightAverage
 from gcnii_dgl.training.consistency import Consistency
-from gcnii_dgl.training.optimizer import Adam
+from gcnii_dgl.training.optimizer import take_step
 
-HISTORY = ("epoch", "train_loss", "val_loss", "val_accuracy", "seconds")
 # Training on a node costs about three times as much as inferring it. Counting nodes rather than
 # seconds keeps validation under half of the work without making a run depend on the clock.
 _STEP_COST = 3
 _MOST_EPOCHS_UNVALIDATED = 10
-
-
-def rank(figures: Mapping[str, Any], keep_best: str) -> tuple[float, float]:
-    """Higher is better. The loss breaks ties in accuracy."""
-    return figures["val_accuracy"] * (keep_best == "accuracy"), -figures["val_loss"]
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:
@@ -45,14 +40,15 @@ class Trainer:
     """Trains until `finished`, one `advance` at a time, and keeps the best weights."""
 
     model: nn.Module
-    optimizer: Adam
+    task: Task
+    optimizer: torch.optim.Optimizer
     feed: Feed
-    validate: Callable[[nn.Module], tuple[Tensor, Tensor]]  # Logits and labels.
+    validate: Callable[[nn.Module], tuple[Tensor, Tensor]]  # Outputs and labels.
     seed: int
     epochs: int
     patience: int
-    classes: Sequence[str]  # Of the training and validation nodes.
-    validation_work: float  # Nodes. With 0, every epoch is validated.
+    schema: Schema = field(default_factory=Schema)  # For the names in messages.
+    validation_work: float = 0  # Nodes. With 0, every epoch is validated.
     keep_best: str = "loss"
     consistency: Consistency | None = None
     mixed_precision: bool = False
@@ -73,7 +69,7 @@ class Trainer:
 
     @property
     def finished(self) -> bool:
-        """Out of epochs, or neither the kept epoch nor the lowest loss is a recent one."""
+        """True after the last epoch, or if neither the kept epoch nor the lowest loss is recent."""
         if self.epoch >= self.epochs:
             return True
         if self.epoch - self.best_epoch < self.patience:
@@ -85,30 +81,30 @@ class Trainer:
     def consider_start(self) -> None:
         """Make the present weights a candidate, so that training never returns worse ones."""
         _ = self._shared  # Gives every process the first one's weights.
-        loss, score = self._validated()
-        if math.isfinite(loss):
-            self.at_start = {"val_loss": loss, "val_accuracy": score}
+        if math.isfinite((figures := self._validated())["val_loss"]):
+            self.at_start = figures
             self.best_weights = weights_of(self.model)
 
     def advance(self) -> None:
         """Train until it is worth validating, which is mostly one epoch, and validate."""
-        rows: list[dict[str, Any]] = []
-        work = 0.0
-        most = min(_MOST_EPOCHS_UNVALIDATED, self.epochs - self.epoch)
-        while not rows or (work < self.validation_work and len(rows) < most):
-            start, epoch = time.perf_counter(), self.epoch + len(rows) + 1
+        trained: list[tuple[float, float]] = []  # Each epoch's loss and seconds.
+        work, most = 0.0, min(_MOST_EPOCHS_UNVALIDATED, self.epochs - self.epoch)
+        while not trained or (work < self.validation_work and len(trained) < most):
+            start, epoch = time.perf_counter(), self.epoch + len(trained) + 1
             average = WeightAverage(self.model)
-            train_loss, nodes = self._train(epoch, average)
+            loss, nodes = self._train(epoch, average)
             work += _STEP_COST * nodes
-            values = epoch, train_loss, None, None, time.perf_counter() - start
-            rows.append(dict(zip(HISTORY, values, strict=True)))
+            trained.append((loss, time.perf_counter() - start))
         with average.in_place():
-            loss, score = self._validated()
-            rows[-1].update(val_loss=self._finite(loss, "validation", epoch), val_accuracy=score)
-            best = self.best
-            is_best = not best or rank(rows[-1], self.keep_best) > rank(best, self.keep_best)
+            figures, best = self._validated(), self.best
+            self._finite(figures["val_loss"], "validation", epoch)
+            is_best = not best or rank(figures, self.keep_best) > rank(best, self.keep_best)
             weights = weights_of(self.model) if is_best else {}
-        rows[-1]["seconds"] = time.perf_counter() - start
+        rows = [
+            {"epoch": number, "train_loss": loss, **dict.fromkeys(figures), "seconds": seconds}
+            for number, (loss, seconds) in enumerate(trained, self.epoch + 1)
+        ]
+        rows[-1] |= figures | {"seconds": time.perf_counter() - start}
         self.history += rows
         if is_best:
             self.best_weights, self.best_epoch = weights, epoch
@@ -118,17 +114,18 @@ class Trainer:
         self.model.eval()
 
     @torch.no_grad()
-    def _validated(self) -> tuple[float, float]:
+    def _validated(self) -> Scores:
         if self.team.size > 1:  # The first process's statistics are the ones that are saved.
             self.team.follow_lead(
                 [each.get_buffer(name) for each, name in statistics_of(self.model)]
             )
-        logits, label = self.validate(self.model.eval())
-        self._check_width(logits)
-        return measured(logits, label, self.team)
+        outputs, label = self.validate(self.model.eval())
+        self.task.check_outputs(outputs, self.schema)
+        scores = self.task.validated(outputs, label, self.team)
+        return {f"val_{name}": score for name, score in scores.items()}
 
     def _train(self, epoch: int, average: WeightAverage) -> tuple[float, float]:
-        """The mean loss, and how many nodes went in."""
+        """Train one epoch, and return its mean loss and how many nodes went in."""
         # An epoch's randomness depends on its number alone, so a run can resume at any epoch.
         seed_torch(int(np.random.SeedSequence([self.seed, epoch]).generate_state(1)[0]))
         if self.consistency and self.consistency.targets is None:
@@ -146,7 +143,7 @@ class Trainer:
             if batch.ends_step:
                 labels, loss_sum = self.team.sum(sum(pending), loss)
                 self._finite(loss_sum, "training", epoch)
-                self.optimizer.step(gradient_scale=unit * self.team.size / labels)
+                take_step(self.optimizer, unit * self.team.size / labels)
                 pending, steps = [], steps + 1
             total += loss * len(batch.rows)
             count, nodes = count + len(batch.rows), nodes + len(batch.feat)
@@ -159,12 +156,13 @@ class Trainer:
         with shared.no_sync() if shared and not batch.ends_step else nullcontext():
             kind = batch.feat.device.type
             with torch.autocast(kind, torch.bfloat16) if self.mixed_precision else nullcontext():
-                logits = call(self.model, batch.graph, batch.feat, batch.edge_weight, shared)
-            self._check_width(logits)
-            loss = loss_of(logits[batch.rows], batch.label)
+                outputs = call(self.model, batch.graph, batch.feat, batch.edge_weight, shared)
+            answers = self.task.readout(outputs, batch.rows)
+            self.task.check_outputs(answers, self.schema)
+            loss = self.task.training_loss(answers, batch.label)
             objective = loss * (len(batch.rows) / unit)
             if self.consistency:
-                objective = objective + self.consistency.loss(logits, epoch) / unit
+                objective = objective + self.consistency.loss(outputs, epoch) / unit
             objective.backward()
         return loss.item()
 
@@ -175,21 +173,11 @@ class Trainer:
             return None
         return DistributedDataParallel(self.model, find_unused_parameters=not is_plain(self.model))
 
-    def _check_width(self, logits: Tensor) -> None:
-        if logits.ndim != 2 or logits.shape[1] < len(self.classes):
-            lacking = self.classes[logits.shape[1] if logits.ndim == 2 else 0]
-            raise InputError(
-                f"The model gives logits of shape {tuple(logits.shape)}, but the labels have "
-                f"{len(self.classes)} classes. It needs an output for each, and has none for "
-                f"{lacking!r}. Train a new model, or leave those nodes unlabelled."
-                f"{IF_RESET * schema_of(self.model).is_trained}"
-            )
-
     def _finite(self, loss: float, split: str, epoch: int) -> float:
         if not math.isfinite(loss):
             raise DivergedError(
                 f"The {split} loss became {'NaN' if math.isnan(loss) else 'infinite'} in epoch "
-                f"{epoch}. Lower the learning rate (lr is {self.optimizer.lr:g}), or scale the "
-                "features down."
+                f"{epoch}. Lower the learning rate (lr is {self.optimizer.defaults['lr']:g}), or "
+                "scale the features down."
             )
         return loss

@@ -1,65 +1,62 @@
-"""Torch's fused Adam, without `torch.optim.Adam`, whose first use imports the compiler (1.4 s)."""
+"""Torch's Adam, with the weights kept out of the subnormal range, where arithmetic is slow."""
 
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.optim.adam import adam
+from torch import Tensor, nn
+
+from gcnii_dgl.config.resolved import Settings
+from gcnii_dgl.nn.base import Model
 
 _FLUSH_EVERY = 20
 _NEGLIGIBLE = 1e-15
-_FUSED_ON_CPU = torch.__version__ >= "2.4"
+_STATE = ("exp_avg", "exp_avg_sq", "step")
 
 
-class Adam:
-    def __init__(self, groups: list[dict[str, Any]], lr: float) -> None:
-        self.groups, self.lr = groups, lr
-        self.state = {
-            weight: (torch.zeros_like(weight), torch.zeros_like(weight), _zero(weight))
-            for group in groups
-            for weight in group["params"]
-        }
-
-    def tensors(self) -> list[Tensor]:
-        """All that a checkpoint must hold, in a fixed order."""
-        return [tensor for state in self.state.values() for tensor in state]
-
-    @torch.no_grad()
-    def step(self, gradient_scale: float = 1.0) -> None:
-        """Apply the gradients and clear them."""
-        for group in self.groups:
-            weights = [weight for weight in group["params"] if weight.grad is not None]
-            if not weights:
-                continue
-            means, squares, steps = map(list, zip(*map(self.state.get, weights), strict=True))
-            grads = [weight.grad.to_dense().contiguous() for weight in weights]
-            # The fused kernel reads each tensor's memory in order, whatever its strides.
-            fused = (_FUSED_ON_CPU or weights[0].is_cuda) and all(
-                map(Tensor.is_contiguous, weights)
-            )
-            adam(
-                weights,
-                grads if gradient_scale == 1 else [grad * gradient_scale for grad in grads],
-                means,
-                squares,
-                [],
-                steps,
-                fused=fused,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=self.lr,
-                weight_decay=group["weight_decay"],
-                eps=1e-8,
-                maximize=False,
-            )
-            for weight in weights:
-                weight.grad = None
-            # Decay takes unused weights into the subnormal range, where arithmetic is slow.
-            if steps[0] % _FLUSH_EVERY == 0:
-                for tensor in weights + means:
-                    tensor.masked_fill_(tensor.abs() < _NEGLIGIBLE, 0)
+def optimizer_for(model: nn.Module, settings: Settings) -> torch.optim.Optimizer:
+    if isinstance(model, Model):
+        groups = model.parameter_groups(settings.layer_decay or 0.0, settings.weight_decay)
+    else:
+        groups = [{"params": list(model.parameters()), "weight_decay": settings.weight_decay}]
+    model.zero_grad()
+    weights = [weight for group in groups for weight in group["params"]]
+    # The fused kernel reads each tensor's memory in order, whatever its strides.
+    is_fused = all(
+        each.is_contiguous()
+        and each.is_floating_point()
+        and (each.is_cuda or torch.__version__ >= "2.4")
+        for each in weights
+    )
+    optimizer = torch.optim.Adam(groups, settings.lr, fused=is_fused or None)
+    for weight in weights:  # Now, so that a checkpoint has the same tensors from the start.
+        steps = torch.zeros((), dtype=torch.float32, device=weight.device if is_fused else "cpu")
+        moments = torch.zeros_like(weight), torch.zeros_like(weight)
+        optimizer.state[weight] = dict(zip(_STATE, (*moments, steps), strict=True))
+    optimizer.register_step_post_hook(_flush)
+    return optimizer
 
 
-def _zero(weight: Tensor) -> Tensor:
-    return torch.zeros((), dtype=torch.float32, device=weight.device)
+def state_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    """All that a checkpoint must hold, in a fixed order."""
+    return [state[name] for state in optimizer.state.values() for name in _STATE]
+
+
+@torch.no_grad()
+def take_step(optimizer: torch.optim.Optimizer, gradient_scale: float) -> None:
+    """Apply the gradients and clear them."""
+    for weight in optimizer.state:
+        if weight.grad is not None:
+            dense = weight.grad.to_dense().contiguous()
+            weight.grad = dense if gradient_scale == 1 else dense * gradient_scale
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+@torch.no_grad()
+def _flush(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    """Decay takes unused weights towards zero, through that range."""
+    for group in optimizer.param_groups:
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        if weights and optimizer.state[weights[0]]["step"] % _FLUSH_EVERY == 0:
+            for tensor in weights + [optimizer.state[weight]["exp_avg"] for weight in weights]:
+                tensor.masked_fill_(tensor.abs() < _NEGLIGIBLE, 0)

@@ -13,16 +13,16 @@ from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import NullPool
 
+from gcnii_dgl.config.models import Values
 from gcnii_dgl.config.options import Options, TuneOptions
-from gcnii_dgl.config.settings import completed, consistency_fits
+from gcnii_dgl.config.resolved import Settings
+from gcnii_dgl.config.resolving import consistency_fits, resolved
 from gcnii_dgl.errors import InputError
-from gcnii_dgl.processes import Team
-from gcnii_dgl.tasks.metrics import measured, roc_auc
-from gcnii_dgl.tasks.training_data import Task
-from gcnii_dgl.training.feeds import logits_for
+from gcnii_dgl.tasks.metrics import goodness
+from gcnii_dgl.tasks.training_data import TrainingData
+from gcnii_dgl.training.callbacks import Figures, Progress
+from gcnii_dgl.training.folder import check_same_start
 from gcnii_dgl.training.job import Job
-from gcnii_dgl.training.loop import Trainer
-from gcnii_dgl.training.progress import Progress
 from gcnii_dgl.tuning.space import SEARCHED, STARTS, nearest, suggested
 
 STORAGE_ERRORS = (DBAPIError, optuna.exceptions.StorageInternalError)
@@ -34,26 +34,26 @@ _LONGEST_TRIAL = 0.3  # Of the time budget.
 
 class Search:
     def __init__(
-        self, task: Task, given: Options, tries_variants: bool, metric: str, folder: Path
+        self, data: TrainingData, given: Options, tries_variants: bool, folder: Path
     ) -> None:
-        self.task, self.metric, self.folder = task, metric, folder
+        self.data, self.metric, self.folder = data, data.task.metric, folder
         unset = Options().recorded() | {"model": None}
         self.fixed = {k: v for k, v in given.recorded().items() if v != unset[k]}
-        self.progress = Progress(given.progress, runs=1)
-        self.defaults = completed(replace(given, out=None, resume=False), None, task)[0]
-        if self.defaults.consistency is None and consistency_fits(self.defaults, task):
+        self.progress = Progress(given.progress)
+        self.defaults = resolved(replace(given, out=None, resume=False), None, data)[0]
+        if self.defaults.consistency is None and consistency_fits(self.defaults, data):
             self.defaults = replace(self.defaults, consistency=0.0)
         # What the trials after the first have in place of the defaults, unless it is given.
-        longer: dict[str, Any] = {"epochs": _MOST_EPOCHS}
-        if metric == "roc-auc":
-            longer["keep_best"] = "loss"
-        self.longer = {name: v for name, v in longer.items() if getattr(given, name) is None}
+        self.longer: Values = {} if given.epochs else {"epochs": _MOST_EPOCHS}
         self.open = [
             name
             for name in SEARCHED
             if getattr(given, name) is None and getattr(self.defaults, name) is not None
         ] + ["model"] * tries_variants
-        identity = given.recorded() | {"metric": metric, "data": task.fingerprint(str(self.open))}
+        identity = given.recorded() | {
+            "metric": self.metric,
+            "data": data.fingerprint(str(self.open)),
+        }
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self.study = optuna.create_study(
@@ -67,14 +67,10 @@ class Search:
             load_if_exists=True,
         )
         optuna.logging.set_verbosity(verbosity)
-        started_with = self.study.user_attrs["identity"] if self._done() else {}
-        for name, before in started_with.items():
-            if identity[name] != before:
-                change = "other data or options" if name == "data" else f"{name}={before}"
-                raise InputError(
-                    f"The search in {folder.parent} was started with {change}. Resume it as it was "
-                    "started, or start again with --overwrite."
-                )
+        if self._done():
+            stored = self.study.user_attrs["identity"]
+            stored["metric"] = stored["metric"].replace("-", "_")  # Format 1 has roc-auc.
+            check_same_start(stored, identity, f"search in {folder.parent}")
         self.study.set_user_attr("identity", identity)
         for trial in self.study.get_trials(states=[TrialState.RUNNING]):  # Of a killed process.
             self.study.tell(trial.number, state=TrialState.FAIL)
@@ -120,61 +116,56 @@ class Search:
                 raise
             outcome = f"failed: {error}"
         else:
-            outcome = f"validation {self.metric} {score:.2%}"
+            outcome = f"validation {self.data.task.title(self.metric)} {self._shown(score)}"
         trial.set_user_attr("seconds", round(time.monotonic() - start, 2))
         self.study.tell(trial, score, TrialState.PRUNED if score is None else None)
         for folder in set(self.folder.glob("trial-[0-9]*")) - {self.best_folder()}:
             shutil.rmtree(folder)
-        self.progress.say(f"Trial {count + 1}: {outcome}. Best: {self._best().value:.2%}.")
+        self.progress.say(f"Trial {count + 1}: {outcome}. Best: {self._shown(self._best().value)}.")
 
-    def _train(self, trial: Any, options: Options, deadline: float, may_prune: bool) -> float:
-        best, reported = 0.0, 0
+    def _shown(self, value: float | None) -> str:
+        return self.data.task.formatted(goodness(self.metric, value))
 
-        def watch(trainer: Trainer) -> bool:
+    def _train(
+        self, trial: optuna.Trial, options: Settings, deadline: float, may_prune: bool
+    ) -> float:
+        """Train a trial, and return its `goodness`, which is what the study holds."""
+        best, reported, key = -math.inf, 0, f"val_{self.metric}"
+
+        def watch(figures: Figures) -> bool:
             nonlocal best, reported
-            if trainer.epoch // _REPORT_EVERY > reported:
-                reported = trainer.epoch // _REPORT_EVERY
-                best = max(best, self._score(trainer.model.eval(), options))
+            best = max(best, goodness(self.metric, figures.get(key)))
+            if key in figures and figures["epoch"] // _REPORT_EVERY > reported:
+                reported = figures["epoch"] // _REPORT_EVERY
                 trial.report(best, reported * _REPORT_EVERY)
                 if may_prune and trial.should_prune():
                     raise optuna.TrialPruned
             return time.monotonic() > deadline
 
-        run = Job(self.task, options, watch=watch).run()
+        run = Job(self.data, options, callbacks=[watch], is_trial=True).run()
         run.save(self.folder / f"trial-{trial.number}", overwrite=True)
-        trial.set_user_attr("val_accuracy", run.val_accuracy)
         # With these, fit ends where the clock ended this trial.
-        ending = {"epochs": run.kept.epochs, "keep_best": options.keep_best}
-        trial.set_user_attr("ending", ending)
-        if self.metric == "accuracy":
-            return run.val_accuracy
-        return self._score(run.model.to(options.device), options)
-
-    def _score(self, model: Any, options: Options) -> float:
-        logits = logits_for(self.task, "val", options, None, Team())(model)
-        return (
-            measured(*logits, Team())[1] if self.metric == "accuracy" else roc_auc(*logits) or 0.0
-        )
+        trial.set_user_attr("ending", {"epochs": run.kept.epochs})
+        return goodness(self.metric, getattr(run, key))
 
     def _best(self) -> FrozenTrial:
-        """Among those at least as accurate as the defaults. The earlier one wins a tie."""
-        trials = self.study.get_trials(False, [TrialState.COMPLETE])
-        mark = trials[0].user_attrs["val_accuracy"]
-        return max(
-            (t for t in trials if t.user_attrs["val_accuracy"] >= mark), key=lambda t: t.values
-        )
+        """The best trial. The earlier one wins a tie."""
+        return max(self.study.get_trials(False, [TrialState.COMPLETE]), key=lambda t: t.values)
 
     def best_folder(self) -> Path:
         return self.folder / f"trial-{self._best().number}"
 
     def report(self) -> dict[str, Any]:
         trials = [
-            {"score": t.value if t.state == TrialState.COMPLETE else None}
+            {"score": goodness(self.metric, t.value) if t.state == TrialState.COMPLETE else None}
             | {"seconds": t.user_attrs["seconds"], **t.user_attrs["settings"]}
             for t in self._done()
         ]
         best = self._best()
-        scores = {"val_score": best.value, "default_val_score": trials[0]["score"]}
+        scores = {
+            "val_score": goodness(self.metric, best.value),
+            "default_val_score": trials[0]["score"],
+        }
         return {
             "metric": self.metric,
             **scores,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gcnii_dgl.config.published import Settings
+from gcnii_dgl.config.models import Values
 
 _GRIDS: dict[str, tuple] = {
     "model": ("gcnii", "gcnii-star"),
@@ -21,7 +21,7 @@ _RANGES = {
 SEARCHED = (*_GRIDS, *_RANGES, "layers", "dropout")
 
 # Good settings for unlike kinds of graph. Each changes the defaults, and they are tried first.
-STARTS: tuple[Settings, ...] = (
+STARTS: tuple[Values, ...] = (
     # Narrow and barely regularised, for labels that follow from a few features in a deep way.
     # Each residual layer doubles the activations, so more of them train worse.
     {"model": "gcnii-star", "layers": 6, "alpha": 0.1, "lambda_": 1.5, "residual": True}

@@ -8,22 +8,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gcnii_dgl.config.devices import device_named
+from gcnii_dgl.config.files import with_config
 from gcnii_dgl.config.options import NOT_TUNED, Options, TuneOptions
 from gcnii_dgl.data.files import RUN_FILE, cannot_write, claimed
-from gcnii_dgl.declare import checked
+from gcnii_dgl.declare import checked, documented
+from gcnii_dgl.distributed.part import Part
 from gcnii_dgl.errors import InputError, needs_extra
 from gcnii_dgl.processes import Team
 from gcnii_dgl.runs import saved
 from gcnii_dgl.runs.run import Run, load_run
-from gcnii_dgl.tasks.metrics import measured, roc_auc
-from gcnii_dgl.tasks.training_data import Task, task_of
+from gcnii_dgl.tasks.table import give_schema
+from gcnii_dgl.tasks.training_data import TrainingData
 from gcnii_dgl.training.checkpoint import Checkpoint
-from gcnii_dgl.training.feeds import logits_for
-from gcnii_dgl.training.fit import checked_options
+from gcnii_dgl.training.fit import checked_options, data_for
+from gcnii_dgl.training.job import scores_on_test
 
 _STUDY = "tuning"
+_AS_USUAL = [(name, getattr(Options, name)) for name in NOT_TUNED]
 
 
+@documented(TuneOptions)
 def tune(
     graph: Any,
     model: str | None = None,
@@ -39,7 +44,7 @@ def tune(
     Args:
         graph: As for `fit`, with `val_graphs` and `test_graphs`.
         model: A model's name. By default both GCNII and GCNII* are tried.
-        options: `minutes`, `trials` and `metric`, and those of `fit`, which then stay fixed.
+        options: Those below, and those of `fit`, which then stay fixed. `metric` picks the best.
 
     Interrupting it returns the best run so far, with `run.interrupted` set.
 
@@ -52,37 +57,35 @@ def tune(
     with needs_extra("optuna"):
         from gcnii_dgl.tuning.search import STORAGE_ERRORS, Search
 
+    stored = with_config({"config": options.pop("config", None)}, Options, TuneOptions)
+    options = {
+        name: each for name, each in stored.items() if (name, each) not in _AS_USUAL
+    } | options
+    model = model or options.get("model")
+    options.pop("model", None)
     if not isinstance(model, str | None):
         raise InputError("tune takes a model's name, as it builds the model anew for each trial.")
-    if Team.current().size > 1:
-        raise InputError("tune runs in one process. Start it without torchrun.")
+    if Team.current().size > 1 or isinstance(graph, Part):
+        raise InputError("tune runs in one process. Give it the whole graph, without torchrun.")
     for name in NOT_TUNED:
         if options.get(name) is not None:
             raise InputError(f"tune takes no {name}. Pass it to fit, with the tuned settings.")
     budget = checked(TuneOptions, {name: options.pop(name, None) for name in vars(TuneOptions())})
     given = checked_options(model or "gcnii", options)
-    task = task_of(graph, val_graphs, test_graphs, given.seed, True, given.featureless)
-    is_binary = (
-        task.num_classes == 2
-        and not task.is_multilabel
-        and task.labels("val").unique().numel() == 2
-    )
-    metric = budget.metric or ("roc-auc" if is_binary else "accuracy")
-    if metric == "roc-auc" and not is_binary:
-        raise InputError("roc-auc needs two classes, both among the validation nodes.")
+    data = data_for(graph, val_graphs, test_graphs, None, given)
     # No trial can see the test nodes.
     blind = [
-        replace(d, nodes={k: v for k, v in d.nodes.items() if k != "test"}) for d in task.graphs
+        replace(d, nodes={k: v for k, v in d.nodes.items() if k != "test"}) for d in data.graphs
     ]
     with _out_folder(given) as out:
         folder = _study_folder(out, given)
         try:
-            search = Search(replace(task, graphs=blind), given, model is None, metric, folder)
+            search = Search(replace(data, graphs=blind), given, model is None, folder)
             interrupted = search.run(budget)
         except STORAGE_ERRORS as error:
             cause = error.__cause__ or error
             raise cannot_write(folder / "trials.db", getattr(cause, "orig", cause)) from error
-        run = _tested(search.best_folder(), task, given, search.report())
+        run = _tested(search.best_folder(), data, given, search.report())
         run.interrupted = interrupted
         if given.out is not None:
             run.write(out)
@@ -127,13 +130,11 @@ def _check_holds_no_other_run(out: Path, is_resumed: bool) -> None:
         saved.check_free(out)
 
 
-def _tested(folder: Path, task: Task, given: Options, report: dict[str, Any]) -> Run:
+def _tested(folder: Path, data: TrainingData, given: Options, report: dict[str, Any]) -> Run:
     run = load_run(folder)
-    run.model.gcnii_schema = task.trained_schema  # type: ignore[assignment]
-    run.options = replace(run.options, device=given.device)
-    if task.having("test"):
-        logits = logits_for(task, "test", run.options, None, Team())(run.model.to(given.device))
-        run.results = [replace(run.kept, test_accuracy=measured(*logits, Team())[1])]
-        if report["metric"] == "roc-auc":
-            report["test_roc_auc"] = roc_auc(*logits)
-    return replace(run, model=run.model.cpu(), tuning=report)
+    give_schema(run.model, data.trained_schema(run.task.saved()))
+    run.options = replace(run.options, device=device_named(given.device))
+    scores = scores_on_test(run.model.to(run.options.device), run.task, data, run.options, Team())
+    run.results = [replace(run.kept, scores=run.kept.scores | scores)]
+    name = f"test_{data.task.metric}"
+    return replace(run, model=run.model.cpu(), tuning=report | {name: scores.get(name)})

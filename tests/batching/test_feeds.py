@@ -10,7 +10,7 @@ from gcnii_dgl.batching.features import Features
 from gcnii_dgl.batching.neighbors import NeighborSampler, neighbor_feed
 from gcnii_dgl.batching.partition import metis_parts
 from gcnii_dgl.processes import Team
-from gcnii_dgl.tasks.training_data import task_of
+from gcnii_dgl.tasks.training_data import training_data
 
 WAYS = {
     "blocks": {"fanouts": [3, 3, 3], "batch_size": 30},
@@ -22,7 +22,7 @@ WAYS = {
 def numbered():
     graph = communities()
     graph.ndata["feat"][:, 0] = torch.arange(240)
-    return task_of(graph, None, None, 0, True).graphs[0]
+    return training_data(graph).graphs[0]
 
 
 @pytest.mark.parametrize(

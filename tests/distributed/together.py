@@ -31,7 +31,7 @@ from gcnii_dgl import (
 from gcnii_dgl.batching.clusters import cluster_feed
 from gcnii_dgl.batching.neighbors import neighbor_feed
 from gcnii_dgl.processes import Team
-from gcnii_dgl.tasks.training_data import task_of
+from gcnii_dgl.tasks.training_data import training_data
 
 TEAM, FOLDER = Team.current(), Path(sys.argv[-1])
 
@@ -171,7 +171,7 @@ def every_process_has_the_same_data_and_model():
 def batches_are_shared_out():
     graph = communities()
     graph.ndata["feat"] = torch.arange(240.0)[:, None]
-    data = task_of(graph, None, None, 0, True).graphs[0]
+    data = training_data(graph).graphs[0]
     for feed in (
         neighbor_feed(data, [2], 1, 7, 0, TEAM),
         neighbor_feed(data, [2], 1, 1, 0, TEAM),

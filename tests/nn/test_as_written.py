@@ -169,7 +169,7 @@ def test_batch_norm_keeps_weights_and_statistics_of_one_step():
 
     last_steps = []
     model.register_forward_pre_hook(record)
-    with patch("gcnii_dgl.training.loop.Adam.step", autospec=True) as step:
+    with patch("gcnii_dgl.training.loop.take_step") as step:
 
         def nudged(*_, **__):
             model.output.bias.data += torch.tensor([1.0, 0, 0])

@@ -37,7 +37,7 @@ from gcnii_dgl.config.options import Options
 from gcnii_dgl.processes import Team
 from gcnii_dgl.propagation import Propagation, messages, propagation_of
 from gcnii_dgl.propagation.adjacency import Adjacency
-from gcnii_dgl.tasks.training_data import task_of
+from gcnii_dgl.tasks.training_data import training_data
 from gcnii_dgl.training import feeds
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -165,7 +165,7 @@ class OwnSteps(GCNII):
     [(GCNII(8, 8, 3, 2), 0), (OwnSteps(8, 8, 3, 2), 1), (torch.nn.Linear(8, 3), 1)],
 )
 def test_the_graph_goes_once_to_other_peoples_layers_and_the_features_once_to_all(model, moves):
-    task = task_of(communities(), None, None, 0, compress=False)
+    task = training_data(communities(), compress=False)
     options = Options(batching="full", device=torch.device("meta"))
     shape = shape_of(model, options, 8, 3)
     with (
@@ -182,7 +182,7 @@ def test_the_graph_goes_once_to_other_peoples_layers_and_the_features_once_to_al
 
 
 def test_the_plan_counts_nine_matrices_for_inference_on_a_gpu():
-    task, shape = task_of(communities(6000), None, None, 0, True), plan.Shape(2, 64, 0)
+    task, shape = training_data(communities(6000)), plan.Shape(2, 64, 0)
     options = Options(batching="cluster", batch_size=64, device=torch.device("cpu"))
     on_gpu = plan.estimate(replace(options, device=torch.device("cuda")), task, shape)
     assert on_gpu - plan.estimate(options, task, shape) == (9 - 4) * 6000 * 64 * 4

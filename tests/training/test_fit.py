@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import dgl
 import dgl.nn
 import pytest
@@ -7,7 +9,7 @@ from sklearn.metrics import f1_score
 
 from gcnii_dgl import GCNII, InputError, fit, load_graph, predict
 from gcnii_dgl.training.loop import Trainer
-from gcnii_dgl.training.optimizer import Adam
+from gcnii_dgl.training.optimizer import optimizer_for, take_step
 
 SMALL = {"layers": 3, "hidden": 16, "epochs": 30}
 
@@ -61,16 +63,27 @@ def test_adam_equals_torchs(order):
     ours, theirs = (
         torch.nn.Parameter(torch.linspace(-1, 1, 12).view(3, 4).permute(order)) for _ in "ab"
     )
-    optimizers = (
-        Adam([{"params": [ours], "weight_decay": 0.1}], 0.05),
-        torch.optim.Adam([theirs], 0.05, weight_decay=0.1),
-    )
+    settings = SimpleNamespace(lr=0.05, weight_decay=0.1)
+    own = optimizer_for(torch.nn.ParameterList([ours]), settings)
+    plain = torch.optim.Adam([theirs], 0.05, weight_decay=0.1)
     for _ in range(45):
         ours.grad = torch.randn(ours.shape)
-        theirs.grad = ours.grad.clone()
-        for optimizer in optimizers:
-            optimizer.step()
+        theirs.grad = 2 * ours.grad
+        take_step(own, gradient_scale=2)
+        plain.step()
     assert_close(ours, theirs)
+
+
+def test_weights_that_decay_away_become_zero():
+    weight = torch.nn.Parameter(torch.full((3,), 1e-20))
+    optimizer = optimizer_for(
+        torch.nn.ParameterList([weight]), SimpleNamespace(lr=0, weight_decay=0)
+    )
+    for _ in range(20):
+        assert weight.all()
+        weight.grad = torch.zeros(3)
+        take_step(optimizer, 1)
+    assert not weight.any()
 
 
 def test_a_loss_that_turns_nan_stops():

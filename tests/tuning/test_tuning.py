@@ -81,8 +81,8 @@ def test_two_classes_are_tuned_by_roc_auc():
     assert run.tuning["test_roc_auc"] == pytest.approx(
         roc_auc_score(graph.ndata["label"][test], chances)
     )
-    with pytest.raises(InputError, match="two classes"):
-        tune(communities(), metric="roc-auc")
+    with pytest.raises(InputError, match="no metric r2"):
+        tune(communities(), metric="r2", trials=1)
     with pytest.raises(InputError, match="model's name"):
         tune(graph, torch.nn.Linear(2, 2))
 

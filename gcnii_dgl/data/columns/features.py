@@ -12,18 +12,20 @@ import scipy.sparse as sp
 from torch import Tensor
 
 from gcnii_dgl.data.columns import dates, numbers, text, vectors
-from gcnii_dgl.data.columns.leaks import LabelCopies, is_key
 from gcnii_dgl.data.columns.names import may_be_a_key, why_no_feature
 from gcnii_dgl.data.formats.table import Table, key_of
 from gcnii_dgl.data.meaning.features import WIDE, Identity, Source, as_tensor, indicators
+from gcnii_dgl.data.meaning.labels import Labels
 from gcnii_dgl.data.meaning.origin import Encoding
 from gcnii_dgl.data.meaning.splits import SPLIT_WORDS
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.spread import mean_and_deviation
 
 Rule = dict[str, Any]
 """How one column becomes features, as JSON. Its "type" is such as number, date or words."""
 _MAX_CATEGORIES = 1000
 _LONG_SPAN = 90  # Days. Over such a span the time of day is noise, and is left out.
+_LEAST_KEYS = 20  # Fewer distinct numbers than this may well be measurements.
 _CONSTANT = "the same in every row"
 
 
@@ -34,7 +36,7 @@ class Columns(Source):
     table: Table
     rows: np.ndarray
     ids: np.ndarray
-    label: np.ndarray
+    labels: Labels
     candidates: list[int]
     named: set[int]
     categorical: set[int]
@@ -54,7 +56,7 @@ class Columns(Source):
         return 2 * cells + self._identity().nbytes  # A text file is kept too, for its lines.
 
     def fit(self) -> Encoding:
-        columns, copies = [], LabelCopies(self.label, len(self.candidates))
+        columns = []
         # By name, so that the order of the file's columns does not change the model.
         for position in sorted(self.candidates, key=self._sort_key):
             name = self.table.names[position]
@@ -64,7 +66,7 @@ class Columns(Source):
                 continue
             self.table.find(name)  # Refuses a repeated name.
             if position not in self.named and position not in self.categorical:
-                self._check_is_feature(position, rule, copies)
+                self._check_is_feature(position, rule)
             columns.append({"name": name, **rule})
         return {"kind": self.kind, "columns": columns} if columns else self._identity().fit()
 
@@ -109,7 +111,7 @@ class Columns(Source):
                 return self._text_rule(position, is_named)
             found = numbers.numbers_in(table, position, self.decimal, remedy=remedy)
         values = self._parsed[position] = found.values[self.rows]
-        if not is_named and is_key(values, may_be_a_key(name)):
+        if not is_named and _is_key(values, may_be_a_key(name)):
             return "an identifier"
         return _number_rule(values, {"decimal": ","} if found.has_commas else {})
 
@@ -144,7 +146,7 @@ class Columns(Source):
         ranked = sorted(zip(-counts[counts > 0], texts.filter(counts > 0).to_pylist(), strict=True))
         return {"type": "category", "categories": sorted(n for _, n in ranked[:_MAX_CATEGORIES])}
 
-    def _check_is_feature(self, position: int, rule: Rule, copies: LabelCopies) -> None:
+    def _check_is_feature(self, position: int, rule: Rule) -> None:
         """Refuse a column that holds the split or the labels."""
         name, names = self.table.names[position], rule.get("categories", ())
         remedy = f"leave it out with --ignore-columns {name!r}"
@@ -154,7 +156,8 @@ class Columns(Source):
                 f"{self.where}: {name!r} looks like a split. Use it with --split-column {name!r}, "
                 f"or {remedy}."
             )
-        if rule["type"] not in ("words", "vector") and copies.includes(self._parsed[position]):
+        is_column = rule["type"] not in ("words", "vector")
+        if is_column and self.labels.are_restated_by(self._parsed[position], len(self.candidates)):
             raise InputError(
                 f"{self.where}: {name!r} only restates the labels, so a model would learn nothing "
                 f"else. Either {remedy} or, if new nodes really have it, list it in "
@@ -218,6 +221,14 @@ class Columns(Source):
         return indicators(np.arange(count), known[codes[self.rows]], (count, len(categories)))
 
 
+def _is_key(values: np.ndarray, is_named_like_one: bool) -> bool:
+    """True for distinct whole numbers that count the rows, or that are named like a key."""
+    if len(values) < _LEAST_KEYS or (values % 1).any():  # NaN fails too.
+        return False
+    could_be = is_named_like_one or np.ptp(values) == len(values) - 1
+    return could_be and len(np.unique(values)) == len(values)
+
+
 def _why_unreadable(kind: pa.DataType) -> str | None:
     binary = pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary
     if any(is_kind(kind) for is_kind in binary):
@@ -242,7 +253,7 @@ def _number_rule(values: np.ndarray, more: Rule) -> Rule | str:
     if is_binary or np.count_nonzero(known) <= 0.2 * len(known):
         shift, scale = 0.0, np.abs(known).max()  # Zeros stay zeros, and so stay sparse.
     else:
-        shift, scale = known.mean(), known.std() if known[0] != known[-1] else 1.0
+        shift, scale = mean_and_deviation(known)
     rule = {"shift": float(shift), "scale": float(scale or 1), "flag_missing": flag_missing}
     return {"type": "number", **rule, **more}
 

@@ -39,8 +39,8 @@ def holds_vectors(column: pa.ChunkedArray) -> bool:
     return not is_grouped and bool(_VECTOR.fullmatch(cells[0]))
 
 
-def vectors_in(table: Table, position: int) -> np.ndarray:
-    """A row for each cell. A missing vector is all zeros."""
+def vectors_in(table: Table, position: int, missing: float = 0.0) -> np.ndarray:
+    """A row for each cell. An empty one is filled with `missing`."""
     column, name = table.columns[position], table.names[position]
     remedy = f"Fix it, or use --ignore-columns {name!r}"
     try:
@@ -62,6 +62,6 @@ def vectors_in(table: Table, position: int) -> np.ndarray:
             f"{table.place(int(wrong.argmax()))}: {name!r} must hold {width} finite numbers, as "
             f"its first row does. {remedy}."
         )
-    vectors = np.zeros((len(lengths), width), np.float32)
+    vectors = np.full((len(lengths), width), missing, np.float32)
     vectors[lengths > 0] = entries.reshape(np.count_nonzero(lengths), width)
     return vectors

@@ -15,7 +15,6 @@ from gcnii_dgl.data.formats.table import key_of
 from gcnii_dgl.data.meaning.origin import Origin
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.memory import check_fits
-from gcnii_dgl.tasks.classes.numbering import array_labels
 
 _EDGE_LISTS = ("edges", "edge_index", "edge_list", "edgelist")
 _ADJACENCIES = ("adj", "adjacency", "adj_matrix", "network", "a", "net", "homo")
@@ -87,11 +86,10 @@ def _from_arrays(
         found.count = found.feat.shape[0]
     check_fits(NODE_BYTES * found.count, where)
     found.masks = fields.masks_from(arrays, splits, found.count, where, from_zero)
-    classes = None
     if labels is not None:
-        found.label, classes = array_labels(labels, request.options, request.schema, where)
+        found.labels = request.task.from_array(labels, request, where)
     reading = {"feature_fields": features} if request.options.feature_columns else {}
-    found.origin = Origin(classes=classes, reading=reading, notes={"ignored fields": list(others)})
+    found.origin = Origin(reading=reading, notes={"ignored fields": list(others)})
     return found
 
 

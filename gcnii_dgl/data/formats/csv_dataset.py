@@ -66,17 +66,15 @@ def _in_dgls_order(nodes: Table, graphs: Table | None) -> Table:
 def _with_graphs_in_ids(table: Table) -> Table:
     if "graph" not in table.roles:
         raise InputError(f"{table.where} has no graph_id, and the nodes are in several graphs.")
-    columns, graph = list(table.columns), table.ids(table.roles["graph"])
-    for role in _FIELDS.keys() & table.roles.keys():
-        position = table.roles[role]
-        columns[position] = pc.binary_join_element_wise(graph, table.ids(position), "/")
-    return replace(table, columns=columns)
+    graph, places = table.ids(table.roles["graph"]), (table.roles.get(role) for role in _FIELDS)
+    ids = {at: table.ids(at) for at in places if at is not None}
+    return table.with_columns({at: pc.binary_join_element_wise(graph, ids[at], "/") for at in ids})
 
 
 def _with_vectors(nodes: Table) -> Table:
     """To DGL a comma between numbers always separates them, so "12,34" is a vector of two."""
-    columns, lists = list(nodes.columns), rf"^({NUMBER}(\s*,\s*{NUMBER})+)$"
-    for position in set(range(len(columns))) - set(nodes.roles.values()):
-        if len(nodes) and "," in columns[position][0].as_py():
-            columns[position] = pc.replace_substring_regex(columns[position], lists, r"[\1]")
-    return replace(nodes, columns=columns)
+    lists, changed = rf"^({NUMBER}(\s*,\s*{NUMBER})+)$", {}
+    for position, column in enumerate(nodes.columns):
+        if position not in nodes.roles.values() and len(nodes) and "," in column[0].as_py():
+            changed[position] = pc.replace_substring_regex(column, lists, r"[\1]")
+    return nodes.with_columns(changed)

@@ -13,8 +13,6 @@ from gcnii_dgl.data.meaning.origin import Origin, has_drawn_split, ids_of, origi
 from gcnii_dgl.data.meaning.stamps import ID_FIELD, STAMP_FIELD
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation.edges import checked_edges
-from gcnii_dgl.tasks.classes.in_graphs import labels_for, labels_of
-from gcnii_dgl.tasks.classes.numbering import array_labels
 
 
 def read_bin(file: File, request: Request) -> Arrays:
@@ -40,7 +38,11 @@ def from_dgl(data: Any, request: Request, where: str = "The graph") -> Arrays:
     }
     if keys["weight"]:
         found.weights = graph.edata[keys["weight"]].float().numpy(force=True)
-    classes = _read_labels(graph, keys["label"], found, request) if keys["label"] else None
+    if keys["label"] == "label" and origins_of(graph):  # An earlier load has settled their meaning.
+        found.labels = request.task.in_graph(graph, schema)
+    elif keys["label"]:
+        values = fields.dense(graph.ndata[keys["label"]])
+        found.labels = request.task.from_array(values, request, where)
     splits = fields.split_fields(graph.ndata, request, where)
     found.masks = fields.masks_from(graph.ndata, splits, found.count, where)
     found.is_drawn = has_drawn_split(graph, found.masks)
@@ -52,10 +54,10 @@ def from_dgl(data: Any, request: Request, where: str = "The graph") -> Arrays:
     if features == ["feat"] and origins_of(graph) and not were_replaced(graph):
         found.feat = Loaded(graph)
     known = origin_of(graph)
-    reading = known.reading | {role: key for role, key in keys.items() if key and key != role}
+    reading = {name: each for name, each in known.reading.items() if name != "task"}
+    reading |= {role: key for role, key in keys.items() if key and key != role}
     found.origin = Origin(
         known.name,
-        classes=classes,
         given_features=known.given_features,
         reading=reading | ({"feature_fields": features} if request.options.feature_columns else {}),
         fully_supervised=known.fully_supervised,
@@ -73,16 +75,3 @@ def _only_graph(data: Any, where: str) -> dgl.DGLGraph:
             "them to fit, with val_graphs and test_graphs."
         )
     return data[0]
-
-
-def _read_labels(graph: dgl.DGLGraph, key: str, found: Arrays, request: Request) -> list | None:
-    """Fill in the labels, and return the classes' names if they have any."""
-    options, schema = request.options, request.schema
-    if key != "label" or not origins_of(graph):  # An earlier load has not settled their meaning.
-        values = fields.dense(graph.ndata[key])
-        found.label, classes = array_labels(values, options, schema, found.where)
-        return classes
-    found.label, classes, found.numbering = labels_of(graph)
-    if found.numbering and not classes and schema.classes:
-        found.label, classes, _ = labels_for(schema, graph)
-    return classes

@@ -1,20 +1,41 @@
 """What a reader is asked for, and the two forms in which it hands over a graph."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from gcnii_dgl.data.formats.table import Table
+from gcnii_dgl.data.meaning.labels import Labels
 from gcnii_dgl.data.meaning.origin import Origin
 from gcnii_dgl.data.meaning.schema import Schema
 from gcnii_dgl.data.meaning.splits import Masks
 from gcnii_dgl.data.options import DataOptions
 
 
+class LabelReader(Protocol):
+    """How a task reads its labels. `Task` describes each method."""
+
+    def unlabelled(self, count: int) -> Labels: ...
+
+    def from_columns(
+        self,
+        table: Table,
+        positions: list[int],
+        nodes: np.ndarray,
+        is_test: np.ndarray,
+        request: "Request",
+    ) -> Labels: ...
+
+    def from_array(self, values: np.ndarray, request: "Request", where: str) -> Labels: ...
+
+    def in_graph(self, graph: Any, schema: Schema) -> Labels: ...
+
+
 class Request(NamedTuple):
     """One call to `load_graph`."""
 
+    task: LabelReader
     options: DataOptions = DataOptions()
     remembered: frozenset[str] = frozenset()  # Options from a model, which new data may not need.
     schema: Schema = Schema()  # Of the model that the data is read for.
@@ -31,7 +52,7 @@ class Request(NamedTuple):
 
 @dataclass
 class Arrays:
-    """A graph whose nodes are numbered from 0. Unknown labels are negative."""
+    """A graph whose nodes are numbered from 0."""
 
     where: str  # For messages.
     count: int
@@ -39,13 +60,12 @@ class Arrays:
     targets: np.ndarray
     weights: np.ndarray | None = None
     feat: Any = None  # A matrix, or a table's columns.
-    label: np.ndarray | None = None
+    labels: Labels | None = None
     masks: Masks = field(default_factory=dict)
     origin: Origin = field(default_factory=Origin)
     directed: bool = False  # Unless the options say otherwise.
     ids: np.ndarray | None = None  # Text or numbers. Without them, the nodes' own numbers serve.
     is_drawn: bool = False  # The masks are from an earlier `load_graph`, not the data's own.
-    numbering: int = 0  # The key of class names that were lost.
 
 
 class Tables(NamedTuple):

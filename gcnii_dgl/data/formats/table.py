@@ -133,6 +133,9 @@ class Table:
         rows = range(-len(self.titles), len(self))
         return replace(self, columns=columns, rows=rows, has_header=False)
 
+    def with_columns(self, changed: dict[int, pa.ChunkedArray]) -> "Table":
+        return replace(self, columns=[changed.get(at, own) for at, own in enumerate(self.columns)])
+
     def reordered(self, order: np.ndarray) -> "Table":
         columns = [column.take(order) for column in self.columns]
         return replace(self, columns=columns, rows=np.asarray(self.rows)[order])

@@ -8,7 +8,7 @@ import torch
 
 from gcnii_dgl.data.columns.features import Columns
 from gcnii_dgl.data.formats.feature_files import source_of
-from gcnii_dgl.data.formats.found import Arrays
+from gcnii_dgl.data.formats.found import Arrays, Request
 from gcnii_dgl.data.meaning.features import Joined, Source, learns_embeddings
 from gcnii_dgl.data.meaning.origin import stamp
 from gcnii_dgl.data.meaning.schema import Schema
@@ -17,11 +17,11 @@ from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.launch import compiled
 from gcnii_dgl.propagation.edges import checked_weights, is_symmetric
-from gcnii_dgl.tasks.classes.numbering import Labels, renumbered, used_classes
 
 
-def assemble(found: Arrays, options: DataOptions, schema: Schema) -> dgl.DGLGraph:
-    """With a trained model's `schema`, features and classes are made as they were for it."""
+def assemble(found: Arrays, request: Request) -> dgl.DGLGraph:
+    """The graph. For a trained model, features and labels are made as they were for it."""
+    options, schema = request.options, request.schema
     directed = found.directed if options.directed is None else options.directed
     if options.directed is None and schema.knows_only_symmetry:
         graph, directed = _structure(found, directed=True), False
@@ -42,23 +42,18 @@ def assemble(found: Arrays, options: DataOptions, schema: Schema) -> dgl.DGLGrap
         )
     graph.ndata["feat"] = source.encode(encoding)
 
-    label = np.full(found.count, -1) if found.label is None else found.label
-    for name, values in {"label": label, **found.masks}.items():
+    labels = found.labels or request.task.unlabelled(found.count)
+    for name, values in {"label": labels.values, **found.masks}.items():
         if len(values) != found.count:
             raise InputError(
                 f"{found.where} has {found.count} nodes, but {len(values)} {name} rows."
             )
-    masks, classes = choose_split(found.masks, label, options, found.where), found.origin.classes
-    if classes:
-        # Classes of test nodes alone come last, so that they do not shape the model.
-        trained = [classes[index] for index in used_classes(label[masks["train"] | masks["val"]])]
-        label, classes = renumbered(label, classes, schema.classes or trained)
+    masks = choose_split(found.masks, labels, options, found.where)
+    labels = labels.arranged(masks["train"] | masks["val"], schema)
     is_drawn = found.is_drawn or not count_splits(found.masks) or bool(options.labels_per_class)
     if is_drawn and not options.labels_per_class:
-        masks = schema.seen.resplit(masks, ids, Labels(label, classes), is_drawn)
-    graph.ndata["label"] = torch.from_numpy(label).to(
-        torch.int64 if label.ndim == 1 else torch.float32
-    )
+        masks = schema.seen.resplit(masks, ids, labels, is_drawn)
+    graph.ndata["label"] = labels.tensor()
     for name, mask in masks.items():
         graph.ndata[f"{name}_mask"] = torch.from_numpy(mask)
     repeated = {
@@ -69,15 +64,15 @@ def assemble(found: Arrays, options: DataOptions, schema: Schema) -> dgl.DGLGrap
     origin = replace(
         found.origin,
         where=found.where,
-        classes=classes,
+        classes=labels.names,
         encoding=encoding,
         source=source,
         given_features=options.features is not None or found.origin.given_features,
-        reading=repeated | found.origin.reading | {"directed": directed},
+        reading=repeated | found.origin.reading | labels.reading | {"directed": directed},
         labels_per_class=options.labels_per_class,
         notes=found.origin.notes | source.describe(encoding),
     )
-    stamp(graph, origin, ids, is_drawn, found.numbering)
+    stamp(graph, origin, ids, labels, is_drawn)
     return graph
 
 

@@ -59,7 +59,7 @@ def _same_tail(known: np.ndarray, first: int, words: np.ndarray, start: int, len
 
 @kernel
 def _find(
-    parts: int,
+    threads: int,
     numbers: np.ndarray,
     slots: np.ndarray,
     known_offsets: np.ndarray,
@@ -67,8 +67,8 @@ def _find(
     offsets: np.ndarray,
     words: np.ndarray,
 ) -> None:
-    for part in prange(parts):
-        begin, end = share(len(numbers), part, parts)
+    for thread in prange(threads):
+        begin, end = share(len(numbers), thread, threads)
         homes, lengths = np.empty(_GROUP, np.int64), np.empty(_GROUP, np.int64)
         for first in range(begin, end, _GROUP):
             count = min(_GROUP, end - first)

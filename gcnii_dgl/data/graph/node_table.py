@@ -13,11 +13,10 @@ from gcnii_dgl.data.columns.splits import read_splits, split_in_time
 from gcnii_dgl.data.formats.found import Arrays, Request
 from gcnii_dgl.data.formats.table import Table, distinct, is_number
 from gcnii_dgl.data.meaning.origin import Origin
-from gcnii_dgl.data.meaning.splits import check_disjoint, is_labelled
+from gcnii_dgl.data.meaning.splits import check_disjoint
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
-from gcnii_dgl.tasks.classes.in_tables import read_labels
 
 _ROUNDED = r"^\d\.\d+E\+\d\d$"  # What Excel makes of a long number.
 
@@ -78,8 +77,8 @@ def read_nodes(nodes: Table, request: Request) -> tuple[Arrays, pa.Array]:
     options, id_column = request.options, nodes.roles["id"]
     if not len(nodes):
         raise InputError(f"{nodes.where} has a header and no nodes.")
-    label_column = _label_column(nodes, request)
-    if label_column == id_column:
+    label_columns = _label_columns(nodes, request)
+    if id_column in label_columns:
         raise InputError(f"{nodes.where} has no id column beside its labels. Add one, or use --id.")
     node_of_row, ids = distinct(nodes.ids(id_column))
     if (row := pc.index(pc.match_substring_regex(ids, _ROUNDED), True).as_py()) >= 0:
@@ -90,66 +89,72 @@ def read_nodes(nodes: Table, request: Request) -> tuple[Arrays, pa.Array]:
     # Nodes are numbered as they first appear.
     rows = np.flatnonzero(np.diff(np.maximum.accumulate(node_of_row), prepend=-1))
     if len(rows) < len(nodes):
-        merged = label_column if options.multilabel else None
-        _check_repeats(nodes, rows[node_of_row], label_column, merged)
+        _check_repeats(nodes, rows[node_of_row], label_columns, bool(options.multilabel))
 
     no_edges = np.empty(0, int)
     found = Arrays(nodes.where, len(ids), no_edges, no_edges, ids=ids.to_numpy(False))
     masks, split_columns = read_splits(nodes, request)
-    label, classes = np.full(len(ids), -1), None
-    if label_column is not None:
+    found.labels = request.task.unlabelled(len(ids))
+    if label_columns:
         is_test = masks.get("test", np.zeros(len(nodes), bool))
-        label, classes = read_labels(nodes, label_column, node_of_row, is_test, request)
-    found.label, found.masks = label, {name: mask[rows] for name, mask in masks.items()}
-    roles = {"id": id_column, "label": label_column, "split": next(iter(split_columns), None)}
+        found.labels = request.task.from_columns(
+            nodes, label_columns, node_of_row, is_test, request
+        )
+    found.masks = {name: mask[rows] for name, mask in masks.items()}
+    roles = {"id": [id_column], "label": label_columns, "split": split_columns[:1]}
     if options.split_by:
-        found.masks = split_in_time(nodes, rows, is_labelled(label), request)
-        roles["split"] = nodes.position(options.split_by)
+        found.masks = split_in_time(nodes, rows, found.labels.known, request)
+        roles["split"] = [nodes.position(options.split_by)]
     check_disjoint(found.masks, nodes.where, found.ids)
 
-    used = {role: nodes.names[at] for role, at in roles.items() if at is not None}
+    used = {role: ",".join(nodes.names[at] for at in each) for role, each in roles.items()}
     reading: dict[str, Any] = {
         name: getattr(options, name) for name in ("id", "label", "split_column")
     }
     if nodes.has_header:  # So that a later file may order its columns in another way.
-        reading |= {"id": used["id"] or options.id, "label": used.get("label")}
+        reading |= {"id": used["id"] or options.id, "label": used["label"] or None}
     found.origin = Origin(
-        classes=classes,
-        reading=reading | {"multilabel": label.ndim == 2},
+        reading=reading,
         notes={"node columns": {role: name for role, name in used.items() if name}},
-        label_hint=suggestion("label", filter(None, nodes.names)) * (label_column is None),
+        label_hint=suggestion("label", filter(None, nodes.names)) * (not label_columns),
     )
-    reserved = {*nodes.roles.values(), label_column, *split_columns}
+    reserved = {*nodes.roles.values(), *label_columns, *split_columns}
     found.feat = _columns(nodes, rows, found, reserved, options)
     return found, ids
 
 
-def _label_column(nodes: Table, request: Request) -> int | None:
+def _label_columns(nodes: Table, request: Request) -> list[int]:
+    """The positions of the labels. `--label` may list several columns, with commas."""
     options = request.options
+    if options.label and options.label not in nodes and "," in options.label:
+        several = options.label.split(",")
+        is_needed = request.given("label") or all(name in nodes for name in several)
+        return list(map(nodes.position, several)) if is_needed else []
     if options.label and not request.given("label"):
-        return nodes.find(None, [options.label, names.LABEL[0]])
-    ignored = set(map(nodes.find, options.ignore_columns or ()))
-    usual = (name for name in names.LABEL if nodes.find(None, [name]) not in ignored)
-    position = nodes.find(options.label, usual)
-    if position is None and not nodes.has_header and len(nodes.names) > 1:
-        return len(nodes.names) - 1
-    return position
+        position = nodes.find(None, [options.label, names.LABEL[0]])
+    else:
+        ignored = set(map(nodes.find, options.ignore_columns or ()))
+        usual = (name for name in names.LABEL if nodes.find(None, [name]) not in ignored)
+        position = nodes.find(options.label, usual)
+        if position is None and not nodes.has_header and len(nodes.names) > 1:
+            position = len(nodes.names) - 1
+    return [] if position is None else [position]
 
 
 def _check_repeats(
-    nodes: Table, first_rows: np.ndarray, label: int | None, merged: int | None
+    nodes: Table, first_rows: np.ndarray, labels: list[int], merges_labels: bool
 ) -> None:
-    """Rows with one id must agree, except in the `merged` column."""
+    """Rows with one id must agree, except in labels that are merged."""
     repeats = np.flatnonzero(first_rows != np.arange(len(nodes)))
     for position, column in enumerate(nodes.columns):
-        if position == merged or not nodes.names[position]:
+        if (merges_labels and position in labels) or not nodes.names[position]:
             continue
         pairs = zip(
             *(column.take(r).to_pylist() for r in (repeats, first_rows[repeats])), strict=True
         )
         for row, (later, earlier) in zip(repeats.tolist(), pairs, strict=True):
             if later != earlier:
-                remedy = " For a row for each label, use --multilabel." * (position == label)
+                remedy = " For a row for each label, use --multilabel." * (position in labels)
                 raise InputError(
                     f"{nodes.place(row)}: the id {nodes.text(nodes.roles['id'])[row].as_py()!r} is "
                     f"repeated with another {nodes.names[position]!r}: {later!r} after "
@@ -176,12 +181,12 @@ def _columns(
         candidates.remove(time)  # Test nodes would all lie outside the range that was learned.
         left_out[nodes.names[time]] = "it makes the split"
     assert found.ids is not None
-    assert found.label is not None
+    assert found.labels is not None
     return Columns(
         nodes,
         rows,
         found.ids,
-        found.label,
+        found.labels,
         sorted(candidates),
         named,
         categorical,

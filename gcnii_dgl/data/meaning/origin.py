@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from gcnii_dgl.data.meaning import stamps
+from gcnii_dgl.data.meaning.labels import Labels
 from gcnii_dgl.data.meaning.splits import Masks, masks_in
 from gcnii_dgl.data.meaning.stamps import ID_FIELD, STAMP_FIELD, key_of_json, stamps_of
 
@@ -105,11 +106,8 @@ class _NewStamps:
         return _NewStamps, (self.key,)
 
 
-def stamp(graph: Any, origin: Origin, ids: np.ndarray, is_drawn: bool, numbering: int = 0) -> None:
-    """Write the ids and stamps of a graph or part that has its features, labels and masks.
-
-    `numbering` is the key of class names that were lost.
-    """
+def stamp(graph: Any, origin: Origin, ids: np.ndarray, labels: Labels, is_drawn: bool) -> None:
+    """Write the ids and stamps of a graph or part that has its features, labels and masks."""
     count, feat = graph.num_nodes(), graph.ndata["feat"]
     graph.ndata[ID_FIELD], long_ids = stamps.packed_ids(ids)
     key = 1 + secrets.randbelow(2**31 - 1)
@@ -123,9 +121,7 @@ def stamp(graph: Any, origin: Origin, ids: np.ndarray, is_drawn: bool, numbering
     records["origin"], records["row"] = key, np.arange(count)
     if encoding:
         records["encoding"], records["feat"] = encoding, checksums
-    if origin.classes or numbering:
-        records["classes"] = key_of_json(origin.classes) if origin.classes else numbering
-        records["label"] = stamps.label_codes(graph.ndata["label"].numpy())
+    records["classes"], records["label"] = labels.key, labels.codes()
     if is_drawn:
         records["drawn"] = stamps.split_codes(masks_in(graph), count)
     graph.ndata[STAMP_FIELD] = stamps.stamp_field(records)

@@ -13,15 +13,20 @@ IF_RESET = " If you reset its weights, `del model.gcnii_schema` makes it forget 
 class Schema:
     """`fit` and `load_model` leave one on the model, as `gcnii_schema`."""
 
-    classes: list[str] | None = None
+    classes: list[str] | None = None  # The names of its outputs.
     num_classes: int = 0  # That it was trained on. A run of format 1 may not say.
     numbering: int = 0  # The key of the training graph's class names, even where they were lost.
-    multilabel: bool = False
+    target: dict[str, Any] = field(default_factory=dict)  # Its task, as JSON.
     weighted: bool | None = None  # None for a model that `fit` did not train.
     encoding: Encoding | None = None
     edges: int | None = None  # With learned embeddings of numbered nodes, the graph's `edges_key`.
     reading: dict[str, Any] = field(default_factory=dict)
     seen: Seen = field(default_factory=Seen)
+
+    @property
+    def kind(self) -> str:
+        """The kind of its task."""
+        return self.target.get("kind", "one label")
 
     @property
     def is_trained(self) -> bool:

@@ -6,20 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from gcnii_dgl.data.meaning.splits import SPLITS, Masks, is_labelled
+from gcnii_dgl.data.meaning.labels import Labels
+from gcnii_dgl.data.meaning.splits import SPLITS, Masks
 from gcnii_dgl.data.meaning.stamps import text_hashes
-from gcnii_dgl.tasks.classes.numbering import Labels, class_key
 
 _NO_NODES = partial(np.empty, 0, np.int64)
 _COMPARED_LABELS, _COMPARED_NODES = 100, 1000
 
 
 def _hashes(ids: np.ndarray, labels: Labels, nodes: np.ndarray) -> np.ndarray:
-    """Two rows: a hash of each node's id, and that plus the hashes of its labels' names."""
-    own, hashed = labels.values[nodes], text_hashes(ids[nodes].tolist())
-    count = own.shape[1] if own.ndim == 2 else own.max(initial=0) + 1
-    classes = text_hashes(map(class_key, labels.classes or map(str, range(count))))
-    return np.stack([hashed, hashed + (classes[own] if own.ndim == 1 else own @ classes[:count])])
+    """Two rows: a hash of each node's id, and that plus the hash of its label."""
+    hashed = text_hashes(ids[nodes].tolist())
+    return np.stack([hashed, hashed + labels.hashes(nodes)])
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Seen:
 
     def among(self, ids: np.ndarray, labels: Labels) -> np.ndarray:
         """A mask of the labelled nodes that the model was trained or validated on."""
-        nodes = np.flatnonzero(is_labelled(labels.values))
+        nodes = np.flatnonzero(labels.known)
         hashes, mask = _hashes(ids, labels, nodes), np.zeros(len(ids), bool)
         if self._are_its_nodes(hashes):
             mask[nodes] = np.isin(hashes[0], self.used[0])
@@ -85,7 +83,7 @@ class Seen:
         """
         if not self.used.size:
             return masks
-        nodes = np.flatnonzero(is_labelled(labels.values))
+        nodes = np.flatnonzero(labels.known)
         hashes = _hashes(ids, labels, nodes)
         if ids.dtype.kind == "i" and not self._are_its_nodes(hashes):
             return masks  # Another graph, whose nodes are merely numbered alike.

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gcnii_dgl.data.meaning.labels import Labels
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.errors import InputError
 
@@ -33,23 +34,24 @@ def masks_in(graph: Any) -> Masks:
     }
 
 
-def is_labelled(label: np.ndarray) -> np.ndarray:
-    return label >= 0 if label.ndim == 1 else np.asarray((label >= 0).all(axis=1))
-
-
 def count_splits(masks: Masks) -> int:
     return max((mask.size // len(mask) for mask in masks.values() if mask.size), default=0)
 
 
-def choose_split(masks: Masks, label: np.ndarray, options: DataOptions, where: str) -> Masks:
-    """`masks` are the data's own, if any, with a column for each of several splits."""
-    labelled = is_labelled(label)
-    strata = np.where(labelled, label if label.ndim == 1 else 0, -1)
+def strata_of(labels: Labels) -> np.ndarray:
+    """The group that each node is split within: its class, or -1 if unlabelled."""
+    classes = labels.classes()
+    return np.where(labels.known, 0 if classes is None else classes, -1)
+
+
+def choose_split(masks: Masks, labels: Labels, options: DataOptions, where: str) -> Masks:
+    """The split to use. `masks` are the data's own, with a column for each of several splits."""
+    labelled, strata = labels.known, strata_of(labels)
     if options.labels_per_class:
-        if options.split is not None or label.ndim == 2:
-            raise InputError("labels_per_class needs one label per node, and no --split.")
+        if options.split is not None or labels.classes() is None:
+            raise InputError("labels_per_class needs one class for each node, and no --split.")
         return _stratified(strata, options.seed, options.labels_per_class)
-    masks = {name: m.astype(bool).reshape(len(label), -1) for name, m in masks.items() if m.size}
+    masks = {name: m.astype(bool).reshape(len(strata), -1) for name, m in masks.items() if m.size}
     count = count_splits(masks)
     if options.split is not None and options.split >= count:
         choice = f"Choose from 0 to {count - 1}." if count else "Leave --split out to make one."

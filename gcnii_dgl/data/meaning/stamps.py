@@ -26,9 +26,9 @@ STAMP = np.dtype(
         ("origin", np.int32),  # The key of the `Origin` that the node was loaded with.
         ("row", np.int32),  # Its number in that graph.
         ("encoding", np.int32),  # The key of its features' encoding, or 0 for plain numbers.
-        ("classes", np.int32),  # The key of the class names, or 0 for numbered classes.
+        ("classes", np.int32),  # The `key` of its labels, which is 0 for numbered classes.
         ("feat", np.int32),  # The checksum of its features as they were loaded.
-        ("label", np.int32),  # Its label as it was loaded, or the checksum of its row of labels.
+        ("label", np.int32),  # The code of its label as it was loaded.
         ("drawn", np.int32),  # 0 if the split is the data's own, or else `split_codes`.
     ]
 )
@@ -115,13 +115,6 @@ def row_checksums(values: Tensor) -> np.ndarray:
     rows = max(1, _CHECKED_ELEMENTS // values.shape[1])
     chunks = values.split(rows) if values.layout is torch.strided else [values]
     return np.concatenate([sums(as_matrix(chunk)) for chunk in chunks])
-
-
-def label_codes(label: np.ndarray) -> np.ndarray:
-    """One number for each node's label or row of labels, negative where it has none."""
-    if label.ndim == 1:
-        return label
-    return np.where((label < 0).any(1), -1, row_checksums(torch.from_numpy(label)) & 0x7FFFFFFF)
 
 
 def split_codes(masks: Masks, count: int) -> np.ndarray:

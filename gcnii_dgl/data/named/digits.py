@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.datasets import load_digits
 
-from gcnii_dgl.data.formats.found import Arrays
+from gcnii_dgl.data.formats.found import Arrays, Request
 from gcnii_dgl.data.meaning.origin import Origin
 from gcnii_dgl.data.meaning.splits import SPLITS
 
@@ -12,7 +12,7 @@ _LABELS_PER_CLASS = 5
 _VALIDATION_NODES = 500
 
 
-def load() -> Arrays:
+def load(request: Request) -> Arrays:
     pixels, label = load_digits(return_X_y=True)
     count = len(label)
     # Pixels are small integers, so distances are exact and ties break alike on every machine.
@@ -29,5 +29,5 @@ def load() -> Arrays:
     masks = {
         s: np.isin(np.arange(count), n) for s, n in zip(SPLITS, (train, val, test), strict=True)
     }
-    feat = pixels / pixels.max()
-    return Arrays("digits", count, *edges, None, feat, label, masks, Origin("digits"))
+    feat, labels = pixels / pixels.max(), request.task.from_array(label, request, "digits")
+    return Arrays("digits", count, *edges, None, feat, labels, masks, Origin("digits"))

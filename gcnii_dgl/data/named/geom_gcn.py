@@ -21,13 +21,13 @@ CHAMELEON_URL = (
 _CAUTIONS = {"cornell": {"caution": "as published, its features and labels are a copy of Texas's"}}
 
 
-def load(name: str) -> Arrays:
+def load(name: str, request: Request) -> Arrays:
     """As GCNII's authors train on it: directed, and a page gathers from those that it links to."""
     if name == "chameleon":
         (path,) = fetch("heterophilous", ["chameleon_directed.npz"], CHAMELEON_URL)
-        found = read_npz(File(name, ".npz", str(path)), Request())
+        found = read_npz(File(name, ".npz", str(path)), request)
     else:
-        found = with_splits(_web_pages(name), name)
+        found = with_splits(_web_pages(name, request), name)
     return replace(
         found,
         where=name,
@@ -39,13 +39,14 @@ def load(name: str) -> Arrays:
     )
 
 
-def _web_pages(name: str) -> Arrays:
+def _web_pages(name: str, request: Request) -> Arrays:
     files = "out1_graph_edges.txt", "out1_node_feature_label.txt"
     edges_path, nodes_path = fetch(f"geom_gcn/{name}", files, f"{URL}new_data/{name}/")
     edges = np.loadtxt(edges_path, np.int64, skiprows=1)
     rows = np.loadtxt(nodes_path.read_text().replace(",", "\t").splitlines(), np.int64, skiprows=1)
     rows = rows[rows[:, 0].argsort()]
-    return Arrays(name, len(rows), edges[:, 0], edges[:, 1], feat=rows[:, 1:-1], label=rows[:, -1])
+    labels = request.task.from_array(rows[:, -1], request, name)
+    return Arrays(name, len(rows), edges[:, 0], edges[:, 1], feat=rows[:, 1:-1], labels=labels)
 
 
 def with_splits(found: Arrays, name: str) -> Arrays:

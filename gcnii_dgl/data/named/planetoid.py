@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from gcnii_dgl.data.formats.found import Arrays
+from gcnii_dgl.data.formats.found import Arrays, Request
 from gcnii_dgl.data.meaning.origin import Origin
 from gcnii_dgl.data.named.download import fetch
 
@@ -49,7 +49,7 @@ def row_normalised(feat: np.ndarray) -> np.ndarray:
     return feat
 
 
-def load(name: str) -> Arrays:
+def load(name: str, request: Request) -> Arrays:
     """The graph with row-normalised features, as the papers train on it."""
     *pickles, index = fetch("planetoid", [f"ind.{name}.{part}" for part in _PARTS], URL)
     train_y, other_x, other_y, test_x, test_y, neighbours = map(unpickle, pickles)
@@ -66,4 +66,5 @@ def load(name: str) -> Arrays:
     targets = np.concatenate(list(neighbours.values()))
     part = np.digitize(np.arange(count), [len(train_y), len(train_y) + _VALIDATION_NODES])
     masks = {"train": part == 0, "val": part == 1, "test": np.isin(np.arange(count), test)}
-    return Arrays(name, count, sources, targets, None, feat, label, masks, Origin(name))
+    labels = request.task.from_array(label, request, name)
+    return Arrays(name, count, sources, targets, None, feat, labels, masks, Origin(name))

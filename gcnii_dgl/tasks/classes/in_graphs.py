@@ -1,5 +1,6 @@
 """A graph's labels as it holds them now: their names, and their numbers for a trained model."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,10 @@ import numpy as np
 from gcnii_dgl.data.meaning.origin import origin_of, origins_of
 from gcnii_dgl.data.meaning.schema import Schema
 from gcnii_dgl.data.meaning.splits import masks_in
-from gcnii_dgl.data.meaning.stamps import key_of_json, label_codes, stamps_of
+from gcnii_dgl.data.meaning.stamps import key_of_json, stamps_of
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.tasks.classes.labels import ClassLabels
 from gcnii_dgl.tasks.classes.numbering import (
-    Labels,
     class_key,
     numeric_labels,
     renumbered,
@@ -20,7 +21,7 @@ from gcnii_dgl.tasks.classes.numbering import (
 _CORRECTED_SHARE = 0.1
 
 
-def labels_of(graph: Any) -> Labels:
+def labels_of(graph: Any) -> ClassLabels:
     """The labels, with the names that they were loaded with unless they were renumbered since.
 
     Where graphs that were loaded apart have been joined, their classes are matched by name.
@@ -34,15 +35,15 @@ def labels_of(graph: Any) -> Labels:
         for values in label, *masks_in(graph).values():
             added &= ~values.reshape(len(added), -1).any(1)
         label[added] = -1
-    named = [(o.classes, nodes) for o, nodes in origins if stamps["classes"][nodes[0]]]
+    named = [(o.classes, nodes) for o, nodes in origins if stamps["classes"][nodes[0]] > 0]
     if not named or not _keep_their_numbers(label, stamps):
-        return Labels(label)
+        return ClassLabels(label)
     if len(keys := {int(stamps["classes"][nodes[0]]) for _, nodes in named}) == 1:
         classes = next((classes for classes, _ in named if classes), None)
         fits = classes is None or (
             label.max() < len(classes) if label.ndim == 1 else label.shape[1] == len(classes)
         )
-        return Labels(label, classes, keys.pop()) if fits else Labels(label)
+        return ClassLabels(label, classes, keys.pop()) if fits else ClassLabels(label)
     return _joined(label, named)
 
 
@@ -52,8 +53,8 @@ def _keep_their_numbers(label: np.ndarray, stamps: np.ndarray) -> bool:
     A number has a new meaning if most of its nodes left it, and most of its present ones came from
     others. Where that befell only a few nodes, their labels were corrected.
     """
-    now = label_codes(label)
-    both = (now >= 0) & (stamps["label"] >= 0) & (stamps["classes"] != 0)
+    now = ClassLabels(label).codes()
+    both = (now >= 0) & (stamps["label"] >= 0) & (stamps["classes"] > 0)
     now, before = now[both], stamps["label"][both]
     if label.ndim == 2:
         return bool(2 * (now == before).sum() >= len(now))
@@ -63,7 +64,7 @@ def _keep_their_numbers(label: np.ndarray, stamps: np.ndarray) -> bool:
     return bool((is_reused[now] | is_reused[before]).sum() <= _CORRECTED_SHARE * len(now))
 
 
-def _joined(label: np.ndarray, named: list[tuple[Any, np.ndarray]]) -> Labels:
+def _joined(label: np.ndarray, named: list[tuple[Any, np.ndarray]]) -> ClassLabels:
     names: list[str] = []
     for classes, nodes in named:
         if classes is None or used_classes(label[nodes]).max(initial=0) >= len(classes):
@@ -75,17 +76,18 @@ def _joined(label: np.ndarray, named: list[tuple[Any, np.ndarray]]) -> Labels:
     joined = np.full((len(label), len(names))[: label.ndim], -1, label.dtype)
     for classes, nodes in named:
         joined[nodes] = renumbered(label[nodes], classes, names)[0]
-    return Labels(joined, names, key_of_json(names))
+    return ClassLabels(joined, names, key_of_json(names))
 
 
-def labels_for(schema: Schema, graph: Any, outputs: int = 0) -> Labels:
+def labels_for(schema: Schema, graph: Any, outputs: int = 0) -> ClassLabels:
     """The graph's labels, numbered as the model's classes. Classes that it lacks come last.
 
     `outputs` is the model's width, where that is known.
     """
-    label, classes, numbering = labels_of(graph)
+    labels = labels_of(graph)
+    label, classes, numbering = labels.values, labels.names, labels.numbering
     where, names = origin_of(graph).where, class_names(schema, outputs)
-    _check_labels_per_node(label, schema, where)
+    _check_labels_per_node(labels, schema, where)
     is_numbered_alike = numbering in (schema.numbering, key_of_json(schema.classes))
     if numbering and is_numbered_alike and not (classes and schema.classes):
         classes = _with_numbers(names, label)
@@ -101,23 +103,23 @@ def labels_for(schema: Schema, graph: Any, outputs: int = 0) -> Labels:
     else:
         values, names = renumbered(label[:, present], own, names)
         values[(label < 0).any(1)] = -1
-    return Labels(values, names, schema.numbering)
+    return ClassLabels(values, names, schema.numbering)
 
 
-def labels_to_train_on(schema: Schema, graph: Any) -> Labels:
+def labels_to_train_on(schema: Schema, graph: Any) -> ClassLabels:
     """`labels_for` a trained model. Where neither side names its classes, numbers stay numbers."""
     labels = labels_of(graph)
     if schema.classes or labels.numbering not in (0, schema.numbering):
         return labels_for(schema, graph, schema.num_classes)
-    _check_labels_per_node(labels.values, schema, origin_of(graph).where)
-    return labels._replace(classes=None)
+    _check_labels_per_node(labels, schema, origin_of(graph).where)
+    return replace(labels, names=None)
 
 
-def _check_labels_per_node(label: np.ndarray, schema: Schema, where: str) -> None:
-    if (label.ndim == 2) != schema.multilabel:
+def _check_labels_per_node(labels: ClassLabels, schema: Schema, where: str) -> None:
+    if labels.kind != schema.kind and labels.known.any():
         raise InputError(
-            f"The model gives {'several labels' if schema.multilabel else 'one label'} per node, "
-            f"and {where} does not. Load it with load_graph(..., like=model)."
+            f"The model gives {schema.kind} per node, and {where} does not. Load it with "
+            "load_graph(..., like=model)."
         )
 
 

@@ -1,27 +1,16 @@
 """Labels as class numbers, and the numbering of named classes."""
 
 import re
-from typing import TYPE_CHECKING, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 
+from gcnii_dgl.data.meaning.schema import Schema
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.errors import InputError
 
-if TYPE_CHECKING:
-    from gcnii_dgl.data.meaning.schema import Schema
-
 MAX_CLASSES = 100_000
 _FEW_CLASSES, _MANY_CLASSES = 30, 1000
-
-
-class Labels(NamedTuple):
-    """A class number for each node, or a row of 0 and 1. Unknown labels are negative."""
-
-    values: np.ndarray
-    classes: list[str] | None = None
-    numbering: int = 0  # The key of the names that they were loaded with, even if those are lost.
 
 
 def numeric_labels(label: np.ndarray, where: str) -> np.ndarray:
@@ -34,7 +23,7 @@ def numeric_labels(label: np.ndarray, where: str) -> np.ndarray:
     if not is_whole or label.ndim not in (1, 2) or (label.ndim == 2 and (label > 1).any()):
         raise InputError(
             f"{where}: labels must be a class number for each node, from 0, or a row of 0 and 1. "
-            "For text labels, use a node table."
+            "For text labels, use a node table, and for measurements --task regression."
         )
     if (highest := int(label.max(initial=0))) >= MAX_CLASSES:
         raise InputError(
@@ -45,7 +34,7 @@ def numeric_labels(label: np.ndarray, where: str) -> np.ndarray:
 
 
 def array_labels(
-    values: np.ndarray, options: DataOptions, schema: "Schema", where: str
+    values: np.ndarray, options: DataOptions, schema: Schema, where: str
 ) -> tuple[np.ndarray, list[str] | None]:
     """The labels in an array, and the classes' names if their numbers will not do."""
     if values.dtype.kind in "iuf" and options.unlabelled:
@@ -61,7 +50,7 @@ def array_labels(
         if not schema.is_trained and not options.task and are_measurements(known[known >= 0]):
             raise measurements_refused(f"{where}: the labels", known)
     label = numeric_labels(values, where)
-    is_single = not (schema.multilabel if schema.is_trained else options.multilabel)
+    is_single = not (schema.kind == "several labels" if schema.is_trained else options.multilabel)
     return single_labels(label) if is_single and is_one_hot(label) else label, None
 
 
@@ -84,7 +73,8 @@ def are_measurements(values: np.ndarray) -> bool:
 def measurements_refused(subject: str, values: np.ndarray) -> InputError:
     return InputError(
         f"{subject} look like measurements: {len(values):,} values from {values.min():g} to "
-        f"{values.max():g}. If each value is a class, use --task classification."
+        f"{values.max():g}. Use --task regression to predict such numbers or, if each "
+        "value is a class, --task classification."
     )
 
 

@@ -1,0 +1,49 @@
+"""The table of tasks, and which of them a graph or a model has."""
+
+from typing import Any
+
+import dgl
+from torch import Tensor, nn
+
+from gcnii_dgl.data.meaning.schema import Schema, schema_of
+from gcnii_dgl.data.meaning.stamps import stamps_of
+from gcnii_dgl.errors import InputError
+from gcnii_dgl.nn.units import sets_units, wants_raw_outputs
+from gcnii_dgl.propagation.partitioned import GraphPart
+from gcnii_dgl.tasks.base import Task
+from gcnii_dgl.tasks.number_labels import STAMP_KEY
+from gcnii_dgl.tasks.one_label import OneLabel
+from gcnii_dgl.tasks.regression import Regression
+from gcnii_dgl.tasks.several_labels import SeveralLabels
+
+TASKS: dict[str, type[Task]] = {each.kind: each for each in (OneLabel, SeveralLabels, Regression)}
+
+
+def reader_for(name: str | None, data: Any, schema: Schema) -> type[Task]:
+    """The task that reads labels: a trained model's, the one named, or that of a loaded graph."""
+    if schema.is_trained:
+        if name not in (None, (trained := TASKS[schema.kind]).name):
+            raise InputError(f"The model was trained for {trained.name}. Leave out --task.")
+        return trained
+    if name is None and isinstance(data, dgl.DGLGraph | GraphPart) and "label" in data.ndata:
+        has_numbers = (stamps_of(data)["classes"] == STAMP_KEY).any()
+        name = Regression.name if has_numbers and data.ndata["label"].is_floating_point() else None
+    return next(each for each in TASKS.values() if name in (None, each.name))
+
+
+def task_in(schema: Schema) -> Task:
+    """The task that a model was trained for. One that `fit` did not train gives one label."""
+    fields: dict[str, Any] = {"outputs": schema.num_classes, **schema.target}
+    return TASKS[fields.pop("kind", schema.kind)](**fields)
+
+
+def give_schema(model: nn.Module, schema: Schema) -> None:
+    """Leave what it has learned on a model, so that calling it gives the user's own units."""
+    model.gcnii_schema = schema  # type: ignore[assignment]
+    if TASKS[schema.kind].has_units and _decode not in model._forward_hooks.values():
+        model.register_forward_hook(_decode)
+
+
+@sets_units
+def _decode(model: nn.Module, _: Any, outputs: Tensor) -> Tensor:
+    return outputs if wants_raw_outputs(model) else task_in(schema_of(model)).decoded(outputs)

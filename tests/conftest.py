@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from data_helpers import EDGES, NODES
 from hypothesis import HealthCheck, settings
 
-import gcnii_dgl  # noqa: F401  Lets DGL import, whichever module asks for it first.
+import gcnii_dgl  # Lets DGL import, whichever module asks for it first.
 
 settings.register_profile(
     "quick",
@@ -45,3 +46,17 @@ def gcnii(capsys, monkeypatch):
         return stopped.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def load(tmp_path):
+    """`load_graph` on two files with this text."""
+
+    def read(edges=EDGES, nodes=NODES, **options):
+        for name, text in {"edges": edges, "nodes": nodes}.items():
+            if text is not None:
+                options[name] = tmp_path / f"{name}.csv"
+                options[name].write_bytes(text if isinstance(text, bytes) else text.encode())
+        return gcnii_dgl.load_graph(**options)
+
+    return read

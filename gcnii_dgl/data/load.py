@@ -54,6 +54,7 @@ def _read(data: Any, request: Request) -> Arrays:
         _check_unused(request, *_FOR_NODE_TABLES)
     if isinstance(found, Tables):
         if (matrix := matrix_in(found.edges, request)) is None:
+            _check_unused(request, *("label", "feature_columns") * (nodes is None))
             return join.from_tables(found.edges, nodes, request)
         found = matrix
     _check_unused(request, *_FOR_EDGE_TABLES)

@@ -31,6 +31,12 @@ def standardised(values):
 SPELLINGS = [
     *("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y", "%d/%m/%Y", "%m/%d/%Y", "%m/%d/%y"),
     *("%d-%m-%Y", "%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%a, %d %B %Y", "%d%b%Y"),
+    *(
+        "%a %b %d 08:04:42 +0000 %Y",
+        "%Y%m%dT100000Z",
+        "%Y-%m-%d 10:00:00,123 EST",
+        "%Y\u5e74%m\u6708%d\u65e5",
+    ),
     *("%Y-%m-%d 10:15:00", "%Y-%m-%dT23:59:59.5Z", "%m/%d/%Y 9:05 PM", "%d.%m.%Y, 08:00"),
 ]
 
@@ -59,6 +65,8 @@ def test_dates_that_could_start_with_the_day_or_the_month():
         assert_close(column(texts, **options).ndata["feat"], standardised(days))
     with pytest.raises(InputError, match=r"row 2.*'31/02/2024', not a date"):
         column(["13/01/2024", "14/01/2024", "31/02/2024"])
+    with pytest.raises(InputError, match="'25/06/50', not a date, or not a clear one"):
+        column(["25/06/89", "25/06/50"])
 
 
 def test_a_model_remembers_its_dates_and_words(tmp_path):

@@ -133,8 +133,17 @@ def test_pajeks_sections(load):
     ids, _, edges, _ = content(load(text, None, directed=True))
     assert ids == ["a b", "2", "3", "4"]
     assert [f"{u}>{v}" for u, v, _ in edges] == ["2>3", "3>2", "4>2", "4>a b", "a b>2"]
-    with pytest.raises(InputError, match="2 vertices, and names 1"):
-        load('*Vertices 2\n1 "a"\n2 "a"\n*Edges\n1 2\n', None)
+    assert content(load("*Vertices 2\n1 O'Hara\n2 O'Hara\n*Edges\n1 2\n", None))[0] == ["1", "2"]
+    edges = content(load("*Vertices 3 1\n1 a\n2 x\n3 y\n*Matrix\n0.000 1.000\n", None))[2]
+    assert edges == [("a", "y", 1), ("y", "a", 1)]
+
+
+def test_an_adjacency_list_with_spaces_in_its_names(tmp_path):
+    graph = nx.davis_southern_women_graph()
+    nx.write_adjlist(graph, tmp_path / "g.adjlist", delimiter="\t")
+    assert describe(load_graph(tmp_path / "g.adjlist"))["edges"] == graph.number_of_edges()
+    nx.write_multiline_adjlist(nx.karate_club_graph(), tmp_path / "g.adjlist")
+    assert describe(load_graph(tmp_path / "g.adjlist"))["edges"] == 78
 
 
 @pytest.mark.parametrize(
@@ -148,6 +157,10 @@ def test_pajeks_sections(load):
         ("1\t2\n2\t3\n3\t4\n4 5\n", 5, 4),
         ("1 2\n# a comment\n2  3\n# end\n", 3, 2),
         ("1 2 1\n2 3 1\n", 3, 2),
+        ("% sym\n1 2\t1\n2 3\t1\n", 3, 2),
+        ("3 3 2\n5 6\n6 7\n", 3, 2),
+        ('"from" "to"\n"1" 5 6\n"2" 6 7\n', 3, 2),
+        ("%%MatrixMarket matrix coordinate pattern symmetric\n% 4 4 2\n2 1\n3 2\n", 4, 2),
         ('source,target,note\na,b,"two\nlines"\nb,c,a 5" disk\n', 3, 2),
         (":START_ID,role,:END_ID,:TYPE\na,r,b,KNOWS\nb,r,c,KNOWS\n", 3, 2),
         ("follower_id,followee_id\n0,1\n1,2\n", 3, 2),
@@ -167,6 +180,9 @@ def test_text_with_one_reading(load, text, nodes, edges):
         ("0 1 2 3\n1 0 2\n2 0 1\n3 0 4 5\n4 3 5\n5 3 4\n", "has 4 cells", [(6, 7, False)]),
         ("source,target\nJosé,Ana\n".encode("cp1252"), "not UTF-8", [(2, 1, False)]),
         ("user_id,item_id\n0,1\n1,2\n", "two kinds", [(3, 2, False)]),
+        ("% bip unweighted\n1 2\n2 3\n", "two kinds", [(3, 2, False)]),
+        ("type,source_node,target_node\nr,1,2\nr,2,3\n", "may not be the ends", [(3, 2, False)]),
+        ("1\tpp\t2\n2\tpp\t3\n3\tpp\t4\n", "may not be the ends", [(4, 3, False)]),
         ("actor,movie\n0,1\n1,2\n", "two kinds", [(3, 2, False)]),
         (":START_ID(A),:END_ID(B)\n0,1\n1,2\n", "two kinds", [(3, 2, False)]),
         (",e1,e2,e3,e4\nann,0,1,1,0\nbo,1,0,0,1\ncy,1,0,1,1\n", "not square", [(2, 1, False)]),
@@ -291,3 +307,8 @@ def test_a_script_keeps_its_exit_status_after_a_refusal(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
     assert (done.returncode, done.stderr) == (7, b"")
+
+
+@pytest.mark.parametrize("rows", [[[1, 2]], [[1, 2, 1], [2, 3, 1]]])
+def test_a_frame_with_numbered_columns_is_no_matrix(rows):
+    assert ids_of(load_graph(pd.DataFrame(rows))).tolist() == ["1", "2", "3"][: len(rows) + 1]

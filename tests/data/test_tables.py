@@ -125,6 +125,7 @@ def test_edges_are_merged_with_their_largest_weight(rows, directed):
         (["NA", "EU", ""], {}, [["NA"], ["EU"], []]),
         (["Paris, FR", "Lyon, FR", "Lyon, FR"], {}, [["Paris, FR"], ["Lyon, FR"], ["Lyon, FR"]]),
         (["a;b", "b; c", ""], {}, [["a", "b"], ["b", "c"], []]),
+        (["['a', 'b']", '["c"]', "[]"], {}, [["a", "b"], ["c"], []]),
         (["a,b", "c", ""], {"multilabel": True}, [["a", "b"], ["c"], []]),
         (["a;b", "a", "b"], {"multilabel": False}, [["a;b"], ["a"], ["b"]]),
         ([[1, 0, 1], [0, 0, 0], [0, 1, 0]], {}, [["0", "2"], [], ["1"]]),

@@ -126,6 +126,23 @@ def further_training_tests_no_seen_node():
     assert len(model.gcnii_schema.seen.tested) == 24
 
 
+def numbers_and_rare_classes():
+    graph = communities()
+    label, noise = graph.ndata["label"], graph.ndata["feat"][:, 7]
+    for task, target in ("regression", 100 * label + noise), (None, (label + noise > 2).long()):
+        graph.ndata["label"] = target
+        loaded, options = load_graph(graph, task=task), {"layers": 2, "dropout": 0, "epochs": 9}
+        with alone():
+            expected = fit(loaded, **options, callbacks=[lambda figures: figures["epoch"] == 7])
+        part = cut(loaded, str(task))
+        run = fit(part, **options, callbacks=[lambda figures: figures["epoch"] == 7])
+        assert run.kept.scores == pytest.approx(expected.kept.scores, rel=1e-3)
+        assert run.threshold == pytest.approx(expected.threshold, rel=1e-2)
+        assert_close(
+            predict(run.model, part), predict(expected.model, loaded)[part.ndata["node"]], 1e-3
+        )
+
+
 def statistics_are_shared_or_refused():
     class Normed(GCNII):
         def __init__(self, norm):
@@ -213,6 +230,7 @@ if __name__ == "__main__":
         training_when_a_part_has_no_training_node()
         predictions_under_the_users_ids()
         further_training_tests_no_seen_node()
+        numbers_and_rare_classes()
         statistics_are_shared_or_refused()
         every_process_has_the_same_data_and_model()
         batches_are_shared_out()

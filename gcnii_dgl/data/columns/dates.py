@@ -17,7 +17,7 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _DATE = "|".join(
     [
-        r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|(?:19|20)\d\d-(?:0\d|1[0-2])",
+        r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|(?:19|20)\d\d-(?:0\d|1[0-2])|\d\d/(?:19|20)\d\d",
         r"\d{1,2}[-/]\d{1,2}[-/](?:\d{4}|\d\d)|\d{1,2}\. ?\d{1,2}\. ?\d{4}|\d\d\.\d\d\.\d\d",
         rf"{_DAY}[ /-]?{_MONTH},?[ /-]?(?:\d{{4}}|\d\d)|\d{{4}}[ /-]{_MONTH}[ /-]\d{{1,2}}",
         rf"{_MONTH}[ -](?:{_DAY},?[ -])?\d{{4}}",
@@ -25,10 +25,27 @@ _DATE = "|".join(
 )
 _CELL = (
     rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{_DATE})"
-    r"(?:(?:t|,? +| at )(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
-    r"\pZ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?$"
+    r"(?:(?:t|,? +| at )(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?)(?:,\d+)?)?"
+    r"\pZ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
+    r"(?: ?[a-z]{3,4}|\[.*\])?)?$"
 )
-_CLEAR_FORMATS = ("%Y %m %d", "%Y %m", "%d %b %Y", "%d %b %y", "%b %d %Y", "%b %Y", "%Y %b %d")
+# Other spellings, and how they become one of those: ctime's and Twitter's, compact ISO, and CJK.
+_RESPELLINGS = {
+    r"^\w{3} (\w{3}) +(\d+) (\d\d:\S+(?: \S+)?) (\d{4})$": r"\1 \2 \4 \3",
+    r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)": r"\1-\2-\3t\4:\5:",
+    "^(\\d{4})\u5e74(\\d+)\u6708(\\d+)\u65e5": r"\1-\2-\3",
+}
+_UNSURE_YEARS = range(2041, 2069)  # Written with two digits, they may well be of the 1900s.
+_CLEAR_FORMATS = (
+    "%Y %m %d",
+    "%Y %m",
+    "%m %Y",
+    "%d %b %Y",
+    "%d %b %y",
+    "%b %d %Y",
+    "%b %Y",
+    "%Y %b %d",
+)
 _BY_DAY_FIRST = {True: ("%d %m %Y", "%d %m %y"), False: ("%m %d %Y", "%m %d %y")}
 _EPOCH, _SECONDS = datetime(1970, 1, 1).toordinal(), 86_400
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -45,7 +62,7 @@ def holds_dates(table: Table, position: int) -> bool:
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return True
     first = without_missing(table.text(position)).drop_null()[:1000]
-    return (pc.mean(pc.match_substring_regex(pc.utf8_lower(first), _CELL)).as_py() or 0) >= 0.5
+    return (pc.mean(pc.match_substring_regex(_respelt(first), _CELL)).as_py() or 0) >= 0.5
 
 
 def dates_in(
@@ -62,7 +79,8 @@ def dates_in(
         ticks = column.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy()
         return Dates(ticks / _PER_SECOND[column.type.unit] / _SECONDS)
     typed = without_missing(table.text(position))
-    parts = pc.extract_regex(pc.utf8_lower(typed), _CELL)
+    typed = blanked(typed, pc.starts_with(typed, "0000-00-00"))
+    parts = pc.extract_regex(_respelt(typed), _CELL)
     codes, texts = distinct(pc.struct_field(parts, "date").fill_null(""))
     by_order = {
         order: np.array([_day_of(text, order) for text in texts.to_pylist()], float)[codes]
@@ -78,7 +96,7 @@ def dates_in(
 
     if not fitting:
         rows = min(unread.values(), key=np.count_nonzero)
-        raise refusal(rows, f"not a date as the others are. Write it like 2024-01-31{remedy}")
+        raise refusal(rows, f"not a date, or not a clear one. Write it like 2024-01-31{remedy}")
     order: bool | None = fitting[0]
     if len(fitting) == 2:
         order, differing = was, is_given & (by_order[True] != by_order[False])
@@ -88,12 +106,22 @@ def dates_in(
     return Dates(by_order[fitting[0] if order is None else order] + _time_of(parts), order)
 
 
+def _respelt(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    text = pc.utf8_lower(text)
+    for pattern, plain in _RESPELLINGS.items():
+        text = pc.replace_substring_regex(text, pattern, plain)
+    return text
+
+
 def _day_of(text: str, day_first: bool) -> float:
     """Days since 1970, or NaN. With points between its numbers, a date starts with the day."""
     words = [word[:3] if word.isalpha() else word for word in re.findall(r"\d+|[a-z]{3,}", text)]
     for layout in (*_CLEAR_FORMATS, *_BY_DAY_FIRST[day_first or "." in text]):
         with suppress(ValueError):
-            return datetime.strptime(" ".join(words), layout).toordinal() - _EPOCH
+            day = datetime.strptime(" ".join(words), layout)
+            return (
+                np.nan if "%y" in layout and day.year in _UNSURE_YEARS else day.toordinal() - _EPOCH
+            )
     return np.nan
 
 

@@ -215,7 +215,7 @@ class Columns(Source):
         spellings = texts, text.without_full_stops(texts)  # Runs of format 1 kept the stops.
         places = (pc.index_in(each, pa.array(categories, pa.string())) for each in spellings)
         known = pc.coalesce(*places).fill_null(-1).to_numpy()
-        if (known < 0).all() and any(texts.to_pylist()):
+        if (known < 0).all() and set(texts.to_pylist()) - set(numbers.MISSING):
             raise _all_new(self.where, self.table.names[position], "categories", categories)
         count = len(self.rows)
         return indicators(np.arange(count), known[codes[self.rows]], (count, len(categories)))

@@ -8,6 +8,7 @@ ID = (":id", "id", "node_id", "node", "_id")
 LABEL = ("label", "labels", "class", "y", ":label", "_labels")
 SOURCE = (":start_id", "source", "src", "from", "source_id", "src_id", "from_id", "_start")
 TARGET = (":end_id", "target", "dst", "to", "target_id", "dst_id", "to_id", "destination", "_end")
+END_WORDS = {"source", "src", "subject", "head"}, {"target", "dst", "object", "tail"}
 EDGE_ID = ("id", "edge_id", "eid", "index", "unnamed:_0")
 
 _ID_WORDS = {"id", "uid", "uuid", "guid", "pk"}

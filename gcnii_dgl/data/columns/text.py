@@ -14,7 +14,10 @@ from gcnii_dgl.data.formats.table import Table, distinct
 _MAX_WORDS = 20_000
 # Saved runs hold words that were cut in this way. Chinese and Japanese go by single characters.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_WORD = rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]{{2,}}"
+_MARKED = (
+    "\u0300-\u036f\u0900-\u0963\u0980-\u0e7f"  # Scripts with vowel signs, which are no letters.
+)
+_WORD = rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_MARKED}]){{2,}}"
 
 
 def texts_in(table: Table, position: int, keeps_stops: bool = False) -> tuple[np.ndarray, pa.Array]:
@@ -25,7 +28,9 @@ def texts_in(table: Table, position: int, keeps_stops: bool = False) -> tuple[np
     column = table.columns[position]
     is_joined = is_list(column.type)
     codes, names = distinct(
-        pc.binary_join(column, " ").fill_null("") if is_joined else table.text(position)
+        pc.binary_join(column.cast(pa.list_(pa.string())), " ").fill_null("")
+        if is_joined
+        else table.text(position)
     )
     if not pc.all(pc.string_is_ascii(names), min_count=0).as_py():
         names = pa.array([normalize("NFKC", name) for name in names.to_pylist()])

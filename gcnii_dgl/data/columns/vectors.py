@@ -21,6 +21,7 @@ _VECTOR = re.compile(
     re.ASCII,
 )
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([, ]\d{3})+(\.\d*)?")  # One number, and no vector.
+_PHONE = re.compile(r"\+\d[\d ]+|\d{2,5}( \d{3,8}){1,2}")
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -30,13 +31,18 @@ def is_list(kind: pa.DataType) -> bool:
 
 def holds_vectors(column: pa.ChunkedArray) -> bool:
     if is_list(column.type):
-        return not pa.types.is_string(column.type.value_type)
-    cells = [cell for cell in column[:100].to_pylist() if cell and isinstance(cell, str)][:5]
-    is_grouped = all(map(_GROUPED.fullmatch, cells[:1])) and (
-        len({len(re.split("[, ]", cell)) for cell in cells}) > 1
-        or all(map(_GROUPED.fullmatch, cells))
+        return column.type.value_type not in (pa.string(), pa.large_string())
+    cells = [cell for cell in column[:100].to_pylist() if cell and isinstance(cell, str)][:9]
+    is_ragged = len({len(re.split("[, ]", cell)) for cell in cells}) > 1
+    if (
+        cells
+        and _GROUPED.fullmatch(cells[0])
+        and (is_ragged or all(map(_GROUPED.fullmatch, cells)))
+    ):
+        return False
+    return 2 * sum(bool(_VECTOR.fullmatch(c)) and not _PHONE.fullmatch(c) for c in cells) > len(
+        cells
     )
-    return not is_grouped and bool(_VECTOR.fullmatch(cells[0]))
 
 
 def vectors_in(table: Table, position: int, missing: float = 0.0) -> np.ndarray:

@@ -34,7 +34,9 @@ _BY_SUFFIX = {
     **{".mat": "mat", ".npz": "npz", ".bin": "bin", ".dgl": "bin"},
     **dict.fromkeys([".parquet", ".pq"], "Parquet"),
     **dict.fromkeys([".xlsx", ".xls", ".ods"], "workbook"),
-    **dict.fromkeys([".json", ".npy", ".pt", ".pkl", ".tar", ".tgz", ".xz", ".7z"], "unread"),
+    **dict.fromkeys(
+        [".lgl", ".json", ".npy", ".pt", ".pkl", ".tar", ".tgz", ".xz", ".7z"], "unread"
+    ),
 }
 _ARRAY_READERS = {"npz": archives.read_npz, "mat": archives.read_mat, "bin": dgl_graphs.read_bin}
 
@@ -45,6 +47,15 @@ def read_graph(source: Any, request: Request) -> Arrays | Tables:
         return _read_path(Path(source), request, "edge")
     if sp.issparse(source) or isinstance(source, np.ndarray):
         return matrices.from_matrix(source)
+    if (
+        isinstance(source, list)
+        and source
+        and isinstance(source[0], list | tuple)
+        and not isinstance(source[0][0], dgl.DGLGraph)
+    ):
+        import pandas as pd
+
+        source = pd.DataFrame(source)
     if isinstance(source, dgl.DGLGraph | dgl.data.DGLDataset | list | tuple):
         return dgl_graphs.from_dgl(source, request)
     if hasattr(source, "adjacency") and hasattr(source, "is_multigraph"):
@@ -65,7 +76,7 @@ def read_node_table(source: Any, request: Request) -> Table:
 def _read_path(path: Path, request: Request, role: str) -> Arrays | Tables:
     if (path / PARTITION_FILE).is_file():
         raise InputError(f"{path} holds parts, which only train, predict and load_part take.")
-    with reading(path, pa.ArrowException, KeyError, TypeError):
+    with reading(path, pa.ArrowException, LookupError, TypeError):
         if path.is_dir() and _BY_SUFFIX.get(path.suffix.lower()) == "Parquet":
             return Tables(frames.read_parquet(path))
         if path.is_dir():
@@ -78,7 +89,13 @@ def _read_path(path: Path, request: Request, role: str) -> Arrays | Tables:
         if kind == "mtx":
             return matrices.read_matrix_market(file)
         if kind in networks.READERS:
-            return networks.network_tables(networks.read_network(file, kind), request, file.where)
+            graph = networks.read_network(file, kind, bool(request.options.edge_header))
+            return networks.network_tables(graph, request, file.where)
+        if file.start().startswith(b"% bip") and not request.options.one_node_type:
+            raise InputError(
+                f"{path} says that it has two kinds of node, each numbered from 1. Give each kind "
+                "ids of its own and remove that line or, to merge them, use --one-node-type."
+            )
         if kind == "unread":
             raise InputError(
                 f"{path}: graphs are not read from {file.suffix} files. Unpack it, or save it as "

@@ -48,10 +48,23 @@ def read_delimited(file: File, delimiter: str | None = None) -> Table:
         raise UnicodeError
     delimiter, width, records = _layout(lines, [delimiter] if delimiter else _DELIMITERS)
     above = list(takewhile(partial(_is_title, width=width, delimiter=delimiter), records))
+    above = above or records[: _counts_the_rest(records, width)]
     above = above if width > 1 and len(above) < len(records) else []
     first_line = records[len(above)].line
     start = len("".join(lines[: first_line - 1]).encode())
     body = _Body(file.where, text[start:], first_line, delimiter, width)
+    if len(above) == 1 and lines[0].startswith('"') and len(above[0].cells) == width - 1 > 1:
+        # R leaves the header's cell above its row names out.
+        body, above = (
+            _Body(
+                file.where,
+                owned(b'""' + delimiter.encode() + text.to_pybytes()),
+                1,
+                delimiter,
+                width,
+            ),
+            [],
+        )
     try:
         columns = _parsed(body)
     except pa.ArrowInvalid:
@@ -105,10 +118,19 @@ def _layout(lines: Sequence[str], delimiters: Sequence[str]) -> tuple[str, int, 
         counts = Counter(len(cells) for cells in reversed(plain))
         width, agreeing = counts.most_common(1)[0] if counts else (1, 0)
         is_table = width > 1 and 2 * agreeing >= len(plain)
+        if delimiter == "\t" and all(re.fullmatch(r"\d+( +\d+)+", cells[0]) for cells in plain):
+            is_table = False  # Spaces and tabs both part the cells.
         # Text is full of spaces, so they delimit only where nothing else does.
         rank = is_table, agreeing * (delimiter != " ") if is_table else delimiter == ","
         choices.append((rank, delimiter, width, records))
     return max(choices, key=lambda choice: choice[0])[1:]
+
+
+def _counts_the_rest(records: list[Record], width: int) -> bool:
+    """Whether the first row alone has another width, and could count the nodes and edges."""
+    first, *rest = (cells for _, cells in records)
+    is_alone = len(first) != width and all(len(cells) in (0, width) for cells in rest)
+    return is_alone and len(first) < 4 and all(map(str.isdecimal, first))
 
 
 def _is_title(record: Record, width: int, delimiter: str) -> bool:
@@ -157,9 +179,12 @@ def _parsed_or_refused(body: _Body) -> list[pa.ChunkedArray]:
     except pa.ArrowInvalid:
         _check_quotes(body)
         with _reader(_lines(body.text), body.delimiter) as reader:
-            for record in _records(reader, body.first_line):
-                if record.cells and len(record.cells) != body.width:
-                    raise ragged(body.where, record, body.width, body.delimiter) from None
+            records = _records(reader, body.first_line)
+            odd = list(
+                islice((each for each in records if len(each.cells) not in (0, body.width)), 2)
+            )
+        if odd:
+            raise ragged(body.where, odd[0], body.width, body.delimiter, len(odd) > 1) from None
         raise
 
 

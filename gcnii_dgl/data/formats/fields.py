@@ -140,7 +140,11 @@ def masks_from(
             values = values.T
         if len(values) == count and np.isin(values, (0, 1)).all():
             masks[split] = values.astype(bool)
-        elif from_zero and values.ndim == 1 and np.isin(values, np.arange(count)).all():
+        elif (
+            (from_zero or 0 in values)
+            and values.ndim == 1
+            and np.isin(values, np.arange(count)).all()
+        ):
             masks[split] = np.isin(np.arange(count), values)
         else:
             use = f"Write it as true or false for each of the {count} nodes"

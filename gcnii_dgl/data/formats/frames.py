@@ -33,6 +33,10 @@ def from_frame(frame: Any, where: str, roles: dict[str, int] | None = None) -> T
 
 
 def _column(values: Any) -> pa.ChunkedArray:
+    if hasattr(values, "sparse"):
+        values = values.sparse.to_dense()
+    if hasattr(values, "cat") and values.cat.categories.inferred_type == "interval":
+        values = values.cat.rename_categories(str)
     try:
         column = pa.array(values.copy(), from_pandas=True)  # Arrow would share its memory.
     except (pa.ArrowException, OverflowError):  # Mixed types, or integers past 64 bits.
@@ -89,5 +93,6 @@ def read_workbook(file: File, role: str) -> Table:
         except ImportError as error:
             raise InputError(f"To read {file.where}: {error} Or save the sheet as CSV.") from None
     filled = [str(name) for name, sheet in sheets.items() if sheet.size]
-    text = sheets[named_for(role, filled, file.where, "sheets")].to_csv(header=False, index=False)
+    sheet = sheets[named_for(role, filled, file.where, "sheets")]
+    text = sheet.loc[:, (sheet != "").any().cummax()].to_csv(header=False, index=False)
     return read_delimited(File(file.where, ".csv", owned(text.encode())), ",")

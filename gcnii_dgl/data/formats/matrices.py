@@ -1,6 +1,7 @@
 """Adjacency matrices: SciPy's, and Matrix Market files."""
 
 import io
+import re
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ def read_matrix_market(file: File) -> Arrays:
 
     # Some collections start the banner with one percent sign, where SciPy needs two.
     text = b"%%" + file.utf8().to_pybytes().lstrip(b"%")
+    if not re.search(rb"\A(%.*\n)+\s*(\d+)\s+\2\b", text):  # Some comment out the line of sizes.
+        text = re.sub(rb"(?m)^%\s*((\d+) \2 \d+\s*)$", rb"\1", text, count=1)
     found = from_matrix(mmread(io.BytesIO(text)), file.where)
     found.ids = np.arange(1, found.count + 1)
     return found

@@ -97,6 +97,9 @@ def named_for(role: str, names: Iterable[str], where: str, kind: str) -> str:
     """The only one of several files or sheets, or else the one that is named for the `role`."""
     names, words = list(names), ("node", "vertices") if role == "node" else (role,)
     fitting = [n for n in names if any(word in PurePosixPath(n).name.lower() for word in words)]
+    fitting = [
+        n for n in fitting if PurePosixPath(n).stem.lower() in (*words, f"{role}s")
+    ] or fitting
     if len(names) != 1 and len(fitting) != 1:
         raise InputError(
             f"{where} holds {len(names)} {kind}: {', '.join(names[:10])}. Keep one, or give "

@@ -123,15 +123,21 @@ class Table:
             names = [cell.lstrip("#").strip() for cell in self.first_row()]
             columns, rows = [column[1:] for column in self.columns], self.rows[1:]
             return replace(self, names=names, columns=columns, rows=rows, has_header=True)
-        for title in self.titles:
+        # A short or long first line that ends with the number of rows only counts them.
+        titles = [
+            t
+            for t in self.titles
+            if len(t.cells) == len(self.names) or t.cells[-1] != str(len(self))
+        ]
+        for title in titles:
             if len(title.cells) != len(self.names):
                 raise ragged(self.where, title, len(self.names))
         columns = [
-            pa.chunked_array([[title.cells[at] for title in self.titles], *own.chunks], own.type)
+            pa.chunked_array([[title.cells[at] for title in titles], *own.chunks], own.type)
             for at, own in enumerate(self.columns)
         ]
-        rows = range(-len(self.titles), len(self))
-        return replace(self, columns=columns, rows=rows, has_header=False)
+        rows = range(-len(titles), len(self))
+        return replace(self, columns=columns, rows=rows, titles=titles, has_header=False)
 
     def with_columns(self, changed: dict[int, pa.ChunkedArray]) -> "Table":
         return replace(self, columns=[changed.get(at, own) for at, own in enumerate(self.columns)])
@@ -187,11 +193,13 @@ class Table:
         return f"{self.where}, line {line}"
 
 
-def ragged(where: str, record: Record, width: int, delimiter: str = ",") -> InputError:
+def ragged(
+    where: str, record: Record, width: int, delimiter: str = ",", is_one_of_many: bool = False
+) -> InputError:
     """The refusal of a row that has more or fewer cells than the others."""
     shown = delimiter.join(record.cells)[:80]
     remedy = "Complete or remove it, or quote cells that hold the delimiter."
-    if len(record.cells) > 2 or width > 2:
+    if is_one_of_many:
         remedy += " If each row lists a node and its neighbours, use --edge-format adjlist."
     return InputError(
         f"{where}, line {record.line}: the row {shown!r} has {len(record.cells)} cells, and the "

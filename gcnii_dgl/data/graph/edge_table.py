@@ -1,6 +1,7 @@
 """An edge table: whether it has a header, and which columns are its ends and its weights."""
 
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
@@ -9,10 +10,11 @@ import pyarrow.compute as pc
 from gcnii_dgl.data.columns import names
 from gcnii_dgl.data.columns.numbers import Numbers, is_mostly_numbers, numbers_in
 from gcnii_dgl.data.formats.found import Request
-from gcnii_dgl.data.formats.table import Table, is_number, key_of
+from gcnii_dgl.data.formats.table import Table, is_number, key_of, words_of
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.errors import InputError
 
+_COMPARED_COLUMNS, _COMPARED_ROWS = 12, 10_000
 _SAY_WHICH = "Say which with --edge-header or --no-edge-header."
 
 
@@ -39,6 +41,8 @@ def _has_header(table: Table, options: DataOptions, ids: pa.ChunkedArray | None)
     if not cells[0] or table.starts_with_any(
         (options.source, options.target, options.weight, *usual)
     ):
+        return True
+    if all(any(words & set(words_of(cell)) for cell in cells) for words in names.END_WORDS):
         return True
     if any(is_node) or any(map(is_number, cells[:2])):
         return False
@@ -85,6 +89,8 @@ def with_roles_settled(edges: Table, request: Request) -> Table:
     edges = replace(edges, roles={role: roles[role] for role in usual if role in roles})
     if not request.schema.is_trained:
         _check_one_kind(edges, request.options)
+    if len(lacking) == 2 and len(free) > 2:
+        _check_no_likelier_ends(edges, free[:_COMPARED_COLUMNS])
     if len(lacking) == 2 and "weight" not in roles and request.schema.weighted is not False:
         _check_other_columns(edges)
     return edges
@@ -104,6 +110,26 @@ def _check_one_kind(edges: Table, options: DataOptions) -> None:
         )
 
 
+def _check_no_likelier_ends(edges: Table, free: list[int]) -> None:
+    """Where nothing names the ends, refuse the first two columns if two others fit better."""
+    ends = edges.roles["source"], edges.roles["target"]
+    plain = (at for at in free if not pa.types.is_nested(edges.columns[at].type))
+    cells = {at: set(edges.text(at)[:_COMPARED_ROWS].to_pylist()) for at in plain}
+    named = [
+        [at for at in free if words & set(words_of(edges.names[at]))] for words in names.END_WORDS
+    ]
+    pairs = [(named[0][0], named[1][0])] if all(named) else []
+    if not pairs and not cells[ends[0]] & cells[ends[1]]:
+        pairs = [(a, b) for a, b in combinations(cells, 2) if len(cells[a] & cells[b]) > 1]
+        pairs = pairs or [ends[::-1]] * (len(cells[ends[1]]) == 1 < len(cells[ends[0]]) - 1)
+    if pairs and pairs[0] != ends:
+        first, second = (edges.names[at] for at in (pairs[0] if {*pairs[0]} != {*ends} else ends))
+        raise InputError(
+            f"{edges.where}: no column is named source or target, and the first two may not be "
+            f"the ends. Name them, as in --source {first!r} --target {second!r}."
+        )
+
+
 def _check_other_columns(edges: Table) -> None:
     """Where nothing names the ends, refuse further numbers that could be weights or a matrix."""
     others = [at for at, name in enumerate(edges.names) if at not in edges.roles.values() and name]
@@ -111,10 +137,16 @@ def _check_other_columns(edges: Table) -> None:
     if not others or not len(edges):
         return
     named = " ".join(f"--{role} {edges.names[at]!r}" for role, at in edges.roles.items())
-    if len(edges) > 2 and all(set(end.unique()[:3].to_pylist()) <= {"0", "1"} for end in ends):
+    is_binary = all(set(end.unique()[:3].to_pylist()) <= {"0", "1"} for end in ends)
+    is_numeric = [
+        is_mostly_numbers(edges.text(at)[:1000])
+        for at in range(len(edges.names))[:5]
+        if not pa.types.is_nested(edges.columns[at].type)
+    ]
+    if (len(edges) > 2 and is_binary) or is_numeric == [False, *[True] * 4]:
         raise InputError(
-            f"{edges.where} holds zeros and ones, as a matrix does, but is not square. Give it a "
-            f"row and a column for each node or, if it lists edges, use {named}."
+            f"{edges.where} looks like a matrix, but is not square. Give it a row and a column for "
+            f"each node or, if it lists edges, use {named}."
         )
     is_unnamed = not edges.has_header or edges.names == list(map(str, range(len(edges.names))))
     for position in others if is_unnamed else ():

@@ -28,7 +28,8 @@ def matrix_in(table: Table, request: Request) -> Arrays | None:
         return None
     table, first, across, down = square
     count, positions = len(table), range(first, len(table.names))
-    is_named = bool(down) and sorted(down or ()) == sorted(across or ())
+    has_corner = not first or not is_number(table.names[0])  # Unlike columns that are numbered.
+    is_named = has_corner and count > 1 and sorted(down or [""]) == sorted(across or ())
     if not is_asked and not is_named:
         has_ends = across and all(
             table.find(None, e) is not None for e in (names.SOURCE, names.TARGET)

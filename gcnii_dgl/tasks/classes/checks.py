@@ -15,15 +15,15 @@ _MARKS = {
     *MISSING,
     *("unknown", "unk", "unlabelled", "unlabeled", "missing", "undefined", "unspecified", "nil"),
     *("unclassified", "unassigned", "tbd", "n.a.", "not available", "no label", "--", "??", "???"),
-    "\\n",
+    *("\\n", "blank", "not known", "#value!", "#ref!"),
 }
 _LEAST_NAMES = 20
 
 
 def marks_among(texts: Sequence[str]) -> list[str]:
     """The distinct labels that look like a mark for no label, such as NA, unknown or -1."""
-    filled = [text for text in texts if text]
-    marks = [text for text in filled if text.lower().strip("<>()[]") in _MARKS or text == "<NA>"]
+    filled = [text for text in texts if text not in ("", "[]")]
+    marks = [text for text in filled if text.lower().replace("_", " ").strip("<>()[] ") in _MARKS]
     others = [text for text in filled if text not in marks]
     if all(len(text) == 2 and text.isupper() for text in others):  # NA beside EU.
         marks = [text for text in marks if text != "NA"]

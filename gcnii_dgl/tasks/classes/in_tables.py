@@ -30,7 +30,7 @@ def read_labels(
         texts: list[str] = []
     else:
         codes, texts = _texts(table, position, request)
-        cells = [tuple(filter(None, _SEPARATORS.split(text.strip("[]")))) for text in texts]
+        cells = list(map(_parts_of, texts))
         multilabel = bool(options.multilabel)
     marks = _indicator_rows(cells)
     if marks is not None and set(texts).isdisjoint(request.schema.classes or ()):
@@ -90,6 +90,12 @@ def _texts(table: Table, position: int, request: Request) -> tuple[np.ndarray, l
     return codes, texts
 
 
+def _parts_of(text: str) -> Cell:
+    """The labels in a cell, if it is a list: a;b, or ['a', 'b'] as Python and JSON write one."""
+    parts = _SEPARATORS.split(text.strip("[]"))
+    return tuple(filter(None, (part.strip("'\"") for part in parts) if text[:1] == "[" else parts))
+
+
 def _indicator_rows(cells: list[Cell]) -> np.ndarray | None:
     """For cells such as 1,0,1, which mark the classes rather than name them, those marks."""
     widths = {len(cell) for cell in cells if cell}
@@ -105,6 +111,8 @@ def _are_lists(texts: list[str], cells: list[Cell]) -> bool:
     """True for cells like "a;b", where a and b are labels elsewhere."""
     alone = set(texts)
     several = [cell for cell in cells if len(cell) > 1]
+    if any(text.startswith(("['", '["')) for text in texts):
+        return True
     return any(alone.issuperset(cell) for cell in several) or (
         # Commas are common inside names. Semicolons and bars between shared parts are not.
         any(";" in text or "|" in text for text in texts)

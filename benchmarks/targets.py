@@ -5,7 +5,6 @@ OMP_NUM_THREADS=1 python benchmarks/targets.py [regression] [rare]
 
 import sys
 
-import dgl
 import numpy as np
 import pandas as pd
 import torch
@@ -15,6 +14,8 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 from gcnii_dgl import fit, load_graph, predict
 from gcnii_dgl.data.named.download import data_folder
+
+import dgl  # isort: skip
 
 SEEDS = range(3)
 

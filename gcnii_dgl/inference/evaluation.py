@@ -68,9 +68,9 @@ def compare(
     task = task_of(model, outputs, threshold)
     labels = task.to_score(graph, schema_of(model), outputs.shape[1])
     nodes, which = _chosen_nodes(model, graph, labels, subset)
-    return Comparison(
-        task, nodes, which, outputs[nodes], replace(labels, values=labels.values[nodes])
-    )
+    labels = replace(labels, values=labels.values[nodes])
+    task.check_can_score(labels, outputs.shape[1], origin_of(graph).where)
+    return Comparison(task, nodes, which, outputs[nodes], labels)
 
 
 def _chosen_nodes(

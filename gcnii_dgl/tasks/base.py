@@ -98,6 +98,9 @@ class Task(ABC):
         """The graph's labels, to compare with a model's `outputs`."""
         return self.in_graph(graph, schema)
 
+    def check_can_score(self, labels: Labels, outputs: int, where: str) -> None:  # noqa: B027
+        """Refuse labels that have nothing in common with a model's outputs."""
+
     # Training.
 
     @classmethod

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _EVEN_ENOUGH, _RARE = 0.3, 0.1  # Shares of the smaller of two classes.
 _DOMINANT = 0.8  # Among more classes, this share makes the others rare.
 _RARE_AMONG_MANY, _LEAST_RARE_LABELS = 1 / 15, 5  # Of an even share; and nodes, to be worth it.
+_FITTED_PER_POSITIVE = 3
 _CLEARLY_BETTER, _MOST_LUCK = 0.005, 0.25  # In accuracy, and in ROC AUC.
 _ADVICE = "Check the labels and features with `gcnii info`, and try more --epochs or `gcnii tune`."
 
@@ -192,12 +193,14 @@ def _best_threshold(log_odds: np.ndarray, is_in: np.ndarray) -> float:
     """The probability at which a class's F1 is best.
 
     A few positives give a jagged curve, whose peak is mostly luck. So this is the peak of the F1
-    that a logistic fit to them expects.
+    that a logistic fit expects. It is fitted to the top of the ranking alone, as a model's scores
+    can run on another scale among the clear negatives.
     """
     from sklearn.linear_model import LogisticRegression
 
-    odds = np.sort(log_odds.clip(-30, 30))[::-1]
-    fit = LogisticRegression(C=10).fit(log_odds.clip(-30, 30)[:, None], is_in)
-    hits = fit.predict_proba(odds[:, None])[:, 1].cumsum()
-    last = int((hits / (np.arange(1, len(odds) + 1) + hits[-1])).argmax())
+    order = np.argsort(-log_odds)
+    count = max(_FITTED_PER_POSITIVE * is_in.sum(), is_in[order].argmax() + 1)
+    odds, top = log_odds[order[:count], None].clip(-30, 30), is_in[order[:count]]
+    hits = LogisticRegression(C=10).fit(odds, top).predict_proba(odds)[:, 1].cumsum()
+    last = int((hits / (np.arange(1, len(odds) + 1) + is_in.sum())).argmax())
     return float(1 / (1 + np.exp(-odds[last : last + 2].mean())))

@@ -12,7 +12,6 @@ from torch import Tensor
 from gcnii_dgl.data.formats.found import Request
 from gcnii_dgl.data.formats.table import Table
 from gcnii_dgl.data.meaning.labels import Labels
-from gcnii_dgl.data.meaning.origin import origin_of
 from gcnii_dgl.data.meaning.schema import IF_RESET, Schema
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
@@ -85,11 +84,10 @@ class Classification(Task):
             raise measurements_refused("The graph's labels", present)
 
     def to_score(self, graph: Any, schema: Schema, outputs: int) -> Labels:
-        labels = in_graphs.labels_for(schema, graph, outputs)
-        in_graphs.check_some_are_known(
-            labels.values, labels.names or [], outputs, origin_of(graph).where
-        )
-        return labels
+        return in_graphs.labels_for(schema, graph, outputs)
+
+    def check_can_score(self, labels: Labels, outputs: int, where: str) -> None:
+        in_graphs.check_some_are_known(labels.values, labels.names or [], outputs, where)
 
     @staticmethod
     def count_outputs(train: Tensor, val: Tensor, schema: Schema) -> int:

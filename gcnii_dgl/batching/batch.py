@@ -37,13 +37,13 @@ class Batch(NamedTuple):
     ends_step: bool = True  # Otherwise its gradient joins the next batch's.
 
     def to(self, device: torch.device) -> "Batch":
-        """With its node data on the device. An operator moves what it needs of the graph."""
+        """The batch with its node data on a device. An operator moves the graph itself."""
         return self._replace(
             feat=self.feat.to(device), rows=self.rows.to(device), label=self.label.to(device)
         )
 
     def held_on(self, device: torch.device, is_plain: bool) -> "Batch":
-        """For a batch that is used again and again, so that nothing is uploaded twice."""
+        """The batch moved to a device for good, so that nothing is uploaded twice."""
         if is_plain:
             return self.to(device)
         graph, weights = _moved_structure(self.graph, self.edge_weight, device)
@@ -74,7 +74,7 @@ def call(
 
 
 def _moved_structure(graph: Any, edge_weight: Any, device: torch.device) -> tuple[Any, Any]:
-    """For someone else's layers, which expect the graph where their weights are."""
+    """The graph and weights on a device, where someone else's layers expect them."""
     if isinstance(graph, GraphPart):
         return graph, edge_weight
     return _moved(graph, device) if dgl_runs_on(device) else graph, _moved(edge_weight, device)

@@ -17,7 +17,7 @@ _SAMPLED_ELEMENTS, _MIN_SAMPLED_ROWS = 1 << 21, 1000
 
 
 class Features:
-    """With `compress`, a dense matrix that is mostly zeros is served as a sparse one."""
+    """A feature matrix. With `compress`, a dense one of mostly zeros is served as a sparse one."""
 
     def __init__(self, feat: Tensor, compress: bool) -> None:
         if feat.ndim != 2 or not feat.shape[1]:

@@ -18,7 +18,7 @@ def structure_of(data: LabelledGraph) -> dgl.DGLGraph:
 
 
 def batch_of(data: LabelledGraph, sample: Any, nodes: Tensor, rows: Tensor) -> Batch:
-    """`nodes` are the sample's input nodes, and `rows` the positions of its training nodes."""
+    """The batch of a sample with these input `nodes`, whose training nodes are at `rows`."""
     weights: Any = None
     if data.edge_weight is not None:
         is_blocks = isinstance(sample, list)

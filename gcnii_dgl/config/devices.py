@@ -8,7 +8,7 @@ from gcnii_dgl.errors import InputError
 
 
 def device_named(name: str | torch.device | None) -> torch.device:
-    """By default a GPU if there is one. Under torchrun, each process takes its own."""
+    """The device of this name, or else a GPU if there is one for each process."""
     local = int(os.environ.get("LOCAL_RANK", 0))
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # Not with an old driver.
     if name is None:

@@ -108,7 +108,7 @@ class Options:
     overwrite: bool = _run("Replace a run that is already there.", False)
 
     def recorded(self) -> dict[str, Any]:
-        """As JSON, without the options that say nothing about the result."""
+        """The options as JSON, without those that say nothing about the result."""
         left_out = (
             "progress",
             "workers",

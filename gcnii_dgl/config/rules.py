@@ -25,7 +25,7 @@ def reach_of(traits: Traits) -> str:
 
 
 def _edges_are_noise(traits: Traits) -> bool:
-    """Where a few labels show nothing, features can still show that neighbours are unrelated."""
+    """True if a few labels show nothing, and the features show that neighbours are unrelated."""
     is_unrelated = traits.likeness is not None and abs(traits.likeness) < _UNRELATED
     return is_unrelated and _has_weak_signal(traits) and _has_few_labels(traits)
 

@@ -54,7 +54,7 @@ def traits_of(data: TrainingData, probe: bool) -> Traits:
 def _probed(
     data: LabelledGraph, scaling: FeatureScaling, task: Task
 ) -> tuple[dict[str, float], float]:
-    """`explained` and `likeness`. Unlike homophily, they need no edges between labelled nodes."""
+    """The traits `explained` and `likeness`, which need no edges between labelled nodes."""
     nodes = data.nodes["train"]
     nodes = nodes[np.random.default_rng(0).permutation(len(nodes))[:_PROBED_LABELS]]
     label = task.probed(data.label[nodes])

@@ -15,7 +15,7 @@ _graph = partial(option, group="Edge and split")
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
-    """From Python, a table may be a DataFrame, and `features` an array or a sparse matrix."""
+    """How to read a graph. From Python, a table may be a DataFrame, and `features` a matrix."""
 
     edges: Any = _file("Edges: a table, a matrix or a graph file. - is standard input.")
     nodes: Any = _file("Table of nodes, with their labels and features.")

@@ -127,7 +127,7 @@ class PartData(TrainingData):
 
     @classmethod
     def of(cls, part: Part, trained: Schema, asked: TaskOptions) -> "PartData":
-        """For a model that was `trained` before, the labels and the split follow that training."""
+        """This part's data. For a `trained` model, labels and split follow that training."""
         team, schema = Team.current(), trained if trained.is_trained else part.schema
         team.check_same(lambda: part.identity, "sets of parts")
         if "untrainable" in part.facts:

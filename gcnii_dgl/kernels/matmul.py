@@ -190,7 +190,7 @@ def gradients(
     panels: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """For a sparsified G: grad_x = G @ panels and grad_panels += G^T @ x."""
+    """Compute grad_x = G @ panels and grad_panels += G^T @ x, for a sparsified G."""
     rows, width = x.shape
     blocks = marks.shape[1]
     for row in range(rows):

@@ -53,6 +53,10 @@ class Model(nn.Module):
     def decode(self, hidden: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def linear_response(self, signals: Tensor) -> tuple[Tensor, Tensor]:
+        """Eigenvalues, and the logits of these features at each, for a model without steps."""
+        raise NotImplementedError
+
     def layer_outputs(
         self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None
     ) -> Iterator[Tensor]:

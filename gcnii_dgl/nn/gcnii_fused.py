@@ -50,7 +50,7 @@ def run(
     matrices: Sequence[Tensor | None],
     equation: Equation,
 ) -> Tensor:
-    """`matrices` holds each layer's weight and weight_0. `equation` serves second derivatives."""
+    """The layers' output. `matrices` has each one's two weights. `equation` gives Hessians."""
     _check_shapes(layers, feat, feat_0, matrices)
     if torch.is_grad_enabled():
         return _Layers.apply(layers, equation, feat, feat_0, *matrices)
@@ -188,7 +188,7 @@ class _Layers(torch.autograd.Function):
 def _differentiable_gradients(
     ctx: Any, grad: Tensor, inputs: Sequence[Any], needed: Sequence[bool]
 ) -> list[Tensor | None]:
-    """For `create_graph=True`: run the plain equation again, with the same masks."""
+    """Gradients for `create_graph=True`, from the plain equation with the same masks."""
     # Views tell apart the uses of a tensor that is passed twice, as H0 is to the first layer.
     inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
     hidden, feat_0, *matrices = inputs

@@ -31,7 +31,7 @@ def is_plain(module: nn.Module) -> bool:
 
 
 def are_plain(modules: list[nn.Module]) -> bool:
-    """`is_plain` for modules whose parts are all in the list."""
+    """Whether all these modules are plain, and have no parts outside the list."""
     known = set(map(id, modules))
     return (
         not _has_global_hooks()
@@ -47,7 +47,7 @@ def overrides(module: nn.Module, *names: str) -> bool:
 
 
 def check_can_run_whole(model: nn.Module, *methods: str) -> None:
-    """For a model that must call a layer whole, where these methods expect it to run in halves."""
+    """Refuse a model that must call a layer whole, but overrides a method that sees half of it."""
     if changed := [name for name in methods if overrides(model, name)]:
         raise InputError(
             f"This {type(model).__name__} overrides {changed[0]}, which sees half of a layer that "
@@ -72,7 +72,7 @@ def _is_our_class(kind: type) -> bool:
 
 
 def _is_ours(function: object) -> bool:
-    """By its globals, because `functools.wraps` gives a replacement our `__module__`."""
+    """Whether we wrote a function, by its globals: `functools.wraps` copies our `__module__`."""
     return getattr(function, "__globals__", {}).get("__name__", "").startswith("gcnii_dgl.")
 
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import is_plain
-from gcnii_dgl.nn.spectral import SpectralCNN
 from gcnii_dgl.propagation import Propagation
 from gcnii_dgl.propagation.adjacency import Adjacency
 
@@ -30,7 +30,7 @@ def frequency_response(model: nn.Module) -> tuple[np.ndarray, np.ndarray]:
         >>> np.allclose(gains, (1 - eigenvalues) ** 2)
         True
     """
-    if not isinstance(model, LayeredModel | SpectralCNN) or not is_plain(model):
+    if not isinstance(model, Model) or not is_plain(model):
         raise InputError(
             f"The response of this {type(model).__name__} is unknown: it is not ours, or it has "
             "hooks or overridden methods."
@@ -38,22 +38,17 @@ def frequency_response(model: nn.Module) -> tuple[np.ndarray, np.ndarray]:
     model = copy.deepcopy(model).cpu().double().eval()
     shape, generator = (_SIGNALS, model.settings["in_feats"]), torch.Generator().manual_seed(0)
     signals = torch.randn(shape, generator=generator, dtype=torch.float64)
-    if isinstance(model, SpectralCNN):
-        if not len(eigenvalues := model.basis.values):
-            raise InputError("This SpectralCNN has no frequencies yet. Call it on its graph first.")
-        hidden = model.input(signals)
-        for layer in model.layers:
-            hidden = hidden @ layer.get_parameter("weight")[: len(eigenvalues)]
-        logits = hidden @ model.output.weight.T
-    else:
+    if isinstance(model, LayeredModel):
         eigenvalues = torch.linspace(0, 2, _FREQUENCIES, dtype=torch.float64)
         logits = _through_steps(model, signals, eigenvalues)
+    else:
+        eigenvalues, logits = model.linear_response(signals)
     gains = logits.flatten(1).square().mean(1).sqrt()
     return eigenvalues.numpy(), (gains / gains.max().clamp(min=1e-300)).numpy()
 
 
 def _through_steps(model: LayeredModel, signals: Tensor, eigenvalues: Tensor) -> Tensor:
-    """In its eigenbasis the operator is diagonal, so the model's own steps can run there."""
+    """The model's outputs in the operator's eigenbasis, where the operator is diagonal."""
     for layer in model.modules():
         if hasattr(layer, "activation"):
             layer.activation = None  # type: ignore[assignment]

@@ -83,7 +83,7 @@ class FeatureScaling(nn.Module):
 
     @contextmanager
     def remembering(self) -> Iterator[None]:
-        """For a caller whose tensors never change: each is scaled once, and kept while it lives."""
+        """Scale each tensor once and keep the result, for a caller whose tensors never change."""
         self._results = WeakIdKeyDictionary()
         try:
             yield

@@ -35,7 +35,7 @@ def _group_edges(
 
 
 def placed_like(feat: Tensor, values: Tensor, name: str, copies: dict[tuple, Any]) -> Tensor:
-    """On the features' device and in their type. Constants are copied once, not in each layer."""
+    """The values on the features' device and in their type. Constants are copied only once."""
     if values.requires_grad:
         return values.to(feat.device, feat.dtype)
     if (key := (name, feat.device, feat.dtype)) not in copies:

@@ -83,7 +83,7 @@ def lacks_loop(sources: Tensor, targets: Tensor, num_nodes: int) -> Tensor:
 def with_loops(
     sources: Tensor, targets: Tensor, weights: Tensor | None, num_nodes: int
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """With a loop of weight 1 for each node that has none."""
+    """The edges, with a loop of weight 1 for each node that has none."""
     looped = lacks_loop(sources, targets, num_nodes).nonzero().flatten().to(sources.dtype)
     weights = None if weights is None else torch.cat([weights, weights.new_ones(len(looped))])
     return torch.cat([sources, looped]), torch.cat([targets, looped]), weights

@@ -32,7 +32,7 @@ def sampled_propagation(
     edge_weight: Tensor | None,
     self_loops: bool,
 ) -> Propagation:
-    """`weights` is the checked form of the user's `edge_weight`."""
+    """The operator of a block or subgraph. `weights` is the user's `edge_weight`, checked."""
     _check_is_uniform(graph)
     num_sources, num_targets = graph.num_src_nodes(), graph.num_dst_nodes()
     nodes = graph.dstdata[NODE]

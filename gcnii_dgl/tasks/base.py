@@ -118,7 +118,7 @@ class Task(ABC):
 
     @property
     def keep_best(self) -> str:
-        """By what an epoch is kept, unless the user says."""
+        """The metric by which an epoch is kept, unless the user says."""
         return self.metric
 
     @abstractmethod
@@ -157,7 +157,7 @@ class Task(ABC):
         """The metrics that apply, by name."""
 
     def judged_by_all(self, outputs: Tensor, label: Tensor, team: Team) -> Judged:
-        """`judged` for the rows of every process."""
+        """The `judged` columns for the rows of every process."""
         own = self.judged(at_least_float32(outputs.cpu()), label)
         shares = team.each(lambda: own)
         return {name: np.concatenate([share[name] for share in shares]) for name in own}

@@ -41,7 +41,7 @@ UNTRAINED, UNASKED = Schema(), TaskOptions()
 
 @dataclass(frozen=True)
 class TrainingData:
-    """`schema` is what the model will know of the graphs, but for its task and the nodes it saw."""
+    """Labelled graphs and their task. `schema` is what a model learns of their form."""
 
     graphs: list[LabelledGraph]
     origin: Origin

@@ -31,7 +31,7 @@ _CONSTANT = "the same in every row"
 
 @dataclass
 class Columns(Source):
-    """`rows` picks each node's row. `named` columns are used even if they look unhelpful."""
+    """A table's feature columns, with each node's row. `named` ones are used, however they look."""
 
     table: Table
     rows: np.ndarray

@@ -64,7 +64,7 @@ def read_mat(file: File, request: Request) -> Arrays:
 def _from_arrays(
     arrays: dict[str, Any], request: Request, where: str, from_zero: bool = True
 ) -> Arrays:
-    """Without `from_zero`, a list of node numbers could count from 0 or from 1, and is refused."""
+    """The graph in named arrays. Without `from_zero`, a list of nodes may count from 1."""
     label = fields.label_field(arrays, request, where)
     labels = None if label is None else fields.dense(arrays.pop(label))
     edge_list = next((name for name in _EDGE_LISTS if name in arrays and from_zero), None)

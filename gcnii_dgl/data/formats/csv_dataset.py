@@ -72,7 +72,7 @@ def _with_graphs_in_ids(table: Table) -> Table:
 
 
 def _with_vectors(nodes: Table) -> Table:
-    """To DGL a comma between numbers always separates them, so "12,34" is a vector of two."""
+    """The table with cells like "12,34" marked as vectors, which they always are to DGL."""
     lists, changed = rf"^({NUMBER}(\s*,\s*{NUMBER})+)$", {}
     for position, column in enumerate(nodes.columns):
         if position not in nodes.roles.values() and len(nodes) and "," in column[0].as_py():

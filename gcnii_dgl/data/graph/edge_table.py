@@ -19,7 +19,7 @@ _SAY_WHICH = "Say which with --edge-header or --no-edge-header."
 
 
 def with_header_settled(edges: Table, options: DataOptions, ids: pa.ChunkedArray | None) -> Table:
-    """`ids` are the node table's, if there is one."""
+    """The table with or without a header. `ids` are the node table's, if there is one."""
     if edges.has_header is not None:
         return edges
     asked = options.edge_header

@@ -112,7 +112,7 @@ def features_for(schema: Schema, graph: Any) -> Tensor:
 def _check_are_not_the_datas_own(
     feat: Tensor, stamps: np.ndarray, origins: list[tuple[Origin, Any]]
 ) -> None:
-    """For a model that was trained with `features=` in place of those that the data has."""
+    """Refuse the data's own features, for a model that was trained with `features=` instead."""
     for origin, nodes in origins:
         if origin.source and not origin.given_features and not stamps["encoding"][nodes[0]]:
             own = row_checksums(origin.source.encode(origin.encoding or {}))
@@ -121,7 +121,7 @@ def _check_are_not_the_datas_own(
 
 
 def _check_are_edited_alike(feat: Tensor, stamps: np.ndarray, key: int) -> None:
-    """For a model that was trained on features that were loaded and then edited."""
+    """Refuse features that lack the edit that the model's training features got after loading."""
     if not (is_encoded := stamps["encoding"] != 0).any():
         return
     is_unedited = (row_checksums(feat) == stamps["feat"])[is_encoded].all()
@@ -134,7 +134,7 @@ def _check_are_edited_alike(feat: Tensor, stamps: np.ndarray, key: int) -> None:
 
 
 def _check_are_not_copied(feat: Tensor, key: int) -> None:
-    """For a graph without stamps, whose features may be a copy of those encoded for another."""
+    """Refuse features without stamps that are a copy of those encoded for another model."""
     checksums = row_checksums(feat)
     keys = encodings_that_gave(checksums[checksums != 0])
     if keys and key not in keys:
@@ -146,7 +146,7 @@ def _check_are_not_copied(feat: Tensor, key: int) -> None:
 
 
 def _own_numbers(feat: Tensor, stamps: np.ndarray, foreign: list[tuple[Origin, Any]]) -> Tensor:
-    """For a model that takes plain numbers, which a table's encoded columns are not."""
+    """The features for a model that takes plain numbers. A table's encoded columns are refused."""
     encoded = [(origin, nodes) for origin, nodes in foreign if stamps["encoding"][nodes[0]]]
     as_loaded = (row_checksums(feat) == stamps["feat"]) & (stamps["feat"] != 0) if encoded else ()
     for origin, nodes in encoded:
@@ -205,7 +205,7 @@ def numbered_edges_key(graph: Any, count: int) -> int:
 
 
 def check_nodes_keep_their_numbers(schema: Schema, graph: Any) -> None:
-    """For a model with an embedding of each node, on a graph that carries no ids."""
+    """Refuse a graph without ids whose nodes may not be those that a model has embeddings of."""
     if ID_FIELD in graph.ndata:
         return
     count = len((schema.encoding or {})["ids"])

@@ -11,7 +11,7 @@ IF_RESET = " If you reset its weights, `del model.gcnii_schema` makes it forget 
 
 @dataclass(frozen=True)
 class Schema:
-    """`fit` and `load_model` leave one on the model, as `gcnii_schema`."""
+    """A model's outputs, task and feature encoding. `fit` leaves one on it, as `gcnii_schema`."""
 
     classes: list[str] | None = None  # The names of its outputs.
     num_classes: int = 0  # That it was trained on. A run of format 1 may not say.

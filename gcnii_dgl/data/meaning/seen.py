@@ -22,7 +22,7 @@ def _hashes(ids: np.ndarray, labels: Labels, nodes: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Seen:
-    """`used` is `_hashes` of the training and validation nodes, with each row sorted.
+    """The nodes that a model has seen. `used` has the sorted `_hashes` of those it learned from.
 
     `trained` and `tested` hold hashes of ids. Both are empty in runs of format 1.
     """
@@ -33,7 +33,7 @@ class Seen:
 
     @classmethod
     def of(cls, ids: np.ndarray, labels: Labels, nodes: dict[str, np.ndarray]) -> "Seen":
-        """From the nodes of each split."""
+        """The record of a training with these nodes in each split."""
         train, val, test = (nodes.get(split, _NO_NODES()) for split in SPLITS)
         used = _hashes(ids, labels, np.concatenate([train, val]))
         return cls(used, used[0, : len(train)], text_hashes(ids[test].tolist()))

@@ -22,7 +22,7 @@ _CAUTIONS = {"cornell": {"caution": "as published, its features and labels are a
 
 
 def load(name: str, request: Request) -> Arrays:
-    """As GCNII's authors train on it: directed, and a page gathers from those that it links to."""
+    """The directed graph as GCNII's authors use it: a page gathers from those that it links to."""
     if name == "chameleon":
         (path,) = fetch("heterophilous", ["chameleon_directed.npz"], CHAMELEON_URL)
         found = read_npz(File(name, ".npz", str(path)), request)

@@ -40,7 +40,7 @@ def marks_among(texts: Sequence[str]) -> list[str]:
 
 
 def check_no_marks(table: Table, codes: np.ndarray, texts: list[str], known: Sequence[str]) -> None:
-    """`known` are the marks that the caller has named already."""
+    """Refuse labels that look like marks for no label, beyond the `known` ones."""
     if (marks := marks_among(texts)) and len(marks) < len(list(filter(None, texts))):
         row = int((codes == texts.index(marks[0])).argmax())
         as_marks, as_classes = ",".join([*known, *marks]), ",".join([*known, ""])

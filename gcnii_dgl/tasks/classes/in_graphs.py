@@ -107,7 +107,7 @@ def labels_for(schema: Schema, graph: Any, outputs: int = 0) -> ClassLabels:
 
 
 def labels_to_train_on(schema: Schema, graph: Any) -> ClassLabels:
-    """`labels_for` a trained model. Where neither side names its classes, numbers stay numbers."""
+    """The labels for a trained model. Where neither side names its classes, numbers stay."""
     labels = labels_of(graph)
     if schema.classes or labels.numbering not in (0, schema.numbering):
         return labels_for(schema, graph, schema.num_classes)
@@ -144,7 +144,7 @@ def _with_numbers(names: list[str], label: np.ndarray) -> list[str]:
 
 
 def _names_for(label: np.ndarray, names: list[str], where: str) -> list[str]:
-    """Where a graph has no class names, 1 may be the model's class "1" or its second class."""
+    """Names for numbered labels, among which 1 may be the model's class "1" or its second class."""
     numbers, known = used_classes(label).tolist(), set(map(class_key, names))
     by_name, padded = list(map(str, numbers)), _with_numbers(names, label)
     by_place = [padded[number] for number in numbers]

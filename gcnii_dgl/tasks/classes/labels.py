@@ -84,7 +84,7 @@ class ClassLabels(Labels):
         return is_distinct and bits >= _CHANCE_BITS + np.log2(columns)
 
     def facts(self, sources: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
-        """`homophily` is the share of the edges whose ends have a label in common."""
+        """The classes' sizes, and the share of the edges whose ends have a label in common."""
         label = self.values
         if self.are_several:
             present, counts = np.arange(label.shape[1]), label[self.known].sum(0)

@@ -110,7 +110,7 @@ class Classification(Task):
 
     @abstractmethod
     def ranked(self, judged: Judged) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """`rankings` from judged nodes, for the classes that some but not all of them are in."""
+        """The `rankings` of judged nodes, for the classes that some but not all of them are in."""
 
     def rankings(self, outputs: Tensor, label: Tensor) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         return self.ranked(replace(self, ranks=True).judged(at_least_float32(outputs), label))

@@ -40,9 +40,14 @@ def _part(data: str, options: dict[str, Any]) -> Any:
 def configured(data: str | None, options: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
     """DATA and the command's options, on top of those in `--config`."""
     flags = {name: value for kind in _DECLARED for name, value in given(kind, options).items()}
-    if data is None and "edges" not in flags:
-        data = read_config(flags.get("config", {})).get("data")
-    merged = with_config(flags, *_DECLARED)
+    merged = with_config(flags | {"data": data}, *_DECLARED)
+    if data is None and "edges" not in flags and (config := flags.get("config")):
+        data = read_config(config).get("data")
+        is_a_run = Path(config).is_dir() or Path(config).name == RUN_FILE
+        if is_a_run:
+            raise InputError(
+                f"{config} holds no data. Name the graph: DATA, or --edges and --nodes."
+            )
     return data, {name: merged.get(name) for name in options}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gcnii_dgl.config.models import MODELS
-from gcnii_dgl.config.options import Options, TuneOptions
+from gcnii_dgl.config.options import MODEL_OPTIONS, Options, TuneOptions
 from gcnii_dgl.data.files import RUN_FILE, reading
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.declare import suggestion
@@ -18,6 +18,15 @@ _DECLARED = {
     each.name: each for kind in (DataOptions, Options, TuneOptions) for each in fields(kind)
 }
 _BATCHING = ("batching", "batch_size", "fanouts", "recompute")
+_OF_A_MODEL = (*MODEL_OPTIONS, "layer_decay", "scale_features", "consistency")
+# An option that is given, and is not as stored, also takes the place of these stored ones.
+_REPLACES = {
+    **dict.fromkeys(_BATCHING[:3], _BATCHING),
+    **dict.fromkeys(["model", "start_from"], _OF_A_MODEL),
+    **dict.fromkeys(["runs", "folds"], ("runs", "folds")),
+    "metric": ("keep_best",),
+    "data": ("edges", "nodes", "features"),
+}
 
 
 def with_config(options: Mapping[str, Any], *declared: type) -> dict[str, Any]:
@@ -25,8 +34,9 @@ def with_config(options: Mapping[str, Any], *declared: type) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
     wanted = {each.name for kind in declared for each in fields(kind)}
     stored = read_config(given.pop("config", {}))
-    if given.keys() & _BATCHING[:3]:  # A way of batching is replaced as a whole.
-        wanted -= set(_BATCHING)
+    for name in given.keys() & _REPLACES.keys():
+        if given[name] != stored.get(name):
+            wanted -= set(_REPLACES[name])
     return {name: value for name, value in stored.items() if name in wanted} | given
 
 
@@ -60,6 +70,7 @@ def _read(path: Path) -> Any:
         if "format_version" not in content:
             return _of_a_run(content["options"]) if "runs" in content else content
         read_as = {name: value for name, value in content["reading"].items() if name in _DECLARED}
+        read_as |= content["reading"].get("for_training", {})
         return read_as | _of_a_run(content["training"]["options"])
 
 

@@ -45,7 +45,7 @@ class DataOptions:
     categorical: tuple[str, ...] | None = _column("Columns of categories that look like numbers.")
     multilabel: bool | None = _column("Nodes have several labels: a;b, or a row for each.")
 
-    one_node_type: bool = _graph("Ends like user_id and item_id number the same nodes.", False)
+    one_node_type: bool | None = _graph("Ends like user_id and item_id number the same nodes.")
     directed: bool | None = _graph("Keep the edges as they are: directed, and not merged.")
     split: int | None = _graph("Which of ten or so splits, from 0. On cora: a Geom-GCN one.", low=0)
     split_by: str | None = _graph("Dates or numbers: train on the earliest, test on the latest.")

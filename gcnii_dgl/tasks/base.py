@@ -35,7 +35,7 @@ class TaskOptions(NamedTuple):
 
     @property
     def metrics(self) -> list[str]:
-        """The metrics that were asked for, the headline one first."""
+        """The metrics that were asked for in any way."""
         return [name for name in (self.metric, self.keep_best) if name and name != "loss"]
 
 

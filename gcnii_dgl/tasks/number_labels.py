@@ -1,6 +1,7 @@
 """Numbers as labels: a row for each node, with NaN where a number is missing."""
 
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from gcnii_dgl.errors import InputError
 from gcnii_dgl.tasks.classes.in_graphs import labels_of
 
 STAMP_KEY = -1  # No class names have it.
+_MARKS = (-1, -9, -99, -999, -9999)
 _COMPARED_NODES, _LEAST_COMPARED, _SAME_ORDER = 500, 12, 0.9999
 
 
@@ -52,7 +54,8 @@ class NumberLabels(Labels):
 
     def tensor(self) -> Tensor:
         """One number for each node has the shape (nodes,)."""
-        is_fine = as_tensor(self.values[self._is_given.all(1)]).dtype == torch.float64
+        columns = (each[~np.isnan(each), None] for each in self.values.T)
+        is_fine = any(as_tensor(column).dtype == torch.float64 for column in columns)
         return (
             torch.from_numpy(self.values).to(torch.float64 if is_fine else torch.float32).squeeze(1)
         )
@@ -94,6 +97,14 @@ def in_models_order(labels: Labels, schema: Schema) -> Labels:
             f"The model predicts {schema.num_classes} numbers for each node, and the labels have "
             f"{count}. Load them with load_graph(..., like=model)."
         )
+    own, known = labels.names or [], schema.classes or []
+    if sorted(own) != sorted(known) and any(
+        a != b and a in known for a, b in zip(own, known, strict=False)
+    ):
+        raise InputError(
+            f"The model predicts {', '.join(known)}, and the labels are {', '.join(own)}. Name "
+            "their columns in the model's order with --label."
+        )
     if not labels.names or not schema.classes or sorted(labels.names) != sorted(schema.classes):
         return NumberLabels(labels.values, schema.classes)
     return NumberLabels(
@@ -111,24 +122,27 @@ def checked_numbers(values: np.ndarray, where: str) -> np.ndarray:
 
 
 def without_marks(values: np.ndarray, request: Request, where: str) -> np.ndarray:
-    """The numbers with NaN for `--unlabelled`. A lone negative that may be a mark is refused."""
+    """The numbers with NaN for `--unlabelled`. What may be another mark is refused."""
     named = request.options.unlabelled
     values = np.where(
         np.isin(values, [float(m) for m in named or () if is_number(m)]), np.nan, values
     )
-    for column in values.T if named is None and not request.schema.is_trained else ():
-        negative = column[column < 0]
-        if (
-            len(negative) > 1
-            and (negative == negative[0]).all()
-            and negative[0] in (-1, -9, -99, -999, -9999)
-        ):
-            raise InputError(
-                f"{where}: {negative[0]:g} is the only negative label, and could be a value or no "
-                f"label. Use --unlabelled '{negative[0]:g}' for nodes to predict, or --unlabelled "
-                "'' if it is a value."
-            )
+    if named is None and not request.schema.is_trained:
+        check_no_mark(values, where, "Use")
     return values
+
+
+def check_no_mark(values: np.ndarray, where: str, verb: str) -> None:
+    """Refuse a usual mark such as -999 that recurs as the only negative, or far below the others."""
+    for column, mark in product(values.T, _MARKS):
+        lowest = column[column != mark]
+        lowest = lowest[lowest < 0].min(initial=0)
+        if (column == mark).sum() > 1 and (not lowest or (mark < -9 and mark < 5 * lowest)):
+            raise InputError(
+                f"{where}: the label {mark} stands apart, and could be a value or no label. "
+                f"{verb} --unlabelled '{mark}' for nodes to predict, or --unlabelled '' if it is "
+                "a value."
+            )
 
 
 def numbers_in_columns(table: Table, positions: list[int], request: Request) -> NumberLabels:
@@ -154,7 +168,7 @@ def numbers_in_graph(graph: Any) -> NumberLabels:
     if "label" not in graph.ndata:
         raise InputError(f"The graph has no ndata['label']. It has {list(graph.ndata)}.")
     label, stamps, origin = graph.ndata["label"], stamps_of(graph), origin_of(graph)
-    values = checked_numbers(label.numpy(force=True), "ndata['label']")
+    values = checked_numbers(label.double().numpy(force=True), "ndata['label']")
     if (stamps["classes"] == STAMP_KEY).any():
         values[(stamps["origin"] == 0) & ~values.any(1)] = np.nan  # DGL's filling for added nodes.
         fits = len(origin.classes or ()) == values.shape[1]

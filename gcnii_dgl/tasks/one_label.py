@@ -53,10 +53,10 @@ class OneLabel(Classification):
         if can_rank and (outputs == 2 or is_uneven):
             metric = "roc_auc" if outputs == 2 and shares.min() >= _RARE else "average_precision"
         weights = class_weights(asked.class_weight, 1 / counts.clip(1), schema)
-        is_open = is_uneven and can_rank and weights is None and asked.metrics[:1] != ["accuracy"]
+        is_open = is_uneven and can_rank and weights is None and asked.metric != "accuracy"
         task = cls(
             outputs,
-            [*asked.metrics, metric][0],
+            asked.metric or metric,
             ranks=bool({metric, *asked.metrics} & set(RANKING)),
             weights=None if weights is None else (weights / (weights @ shares)).tolist(),
             positive=int(counts.argmin()) if outputs == 2 and is_uneven else 1,

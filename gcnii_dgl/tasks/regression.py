@@ -59,6 +59,11 @@ class Units(NamedTuple):
                 limit = oddness
         return best
 
+    def widened(self, values: Tensor) -> list[float]:
+        """These units as a list, with bounds that take in more training values."""
+        squashed = (self.encoded(values[~values.isnan()]) * self.deviation + self.mean).tolist()
+        return list(self._replace(low=min([self.low, *squashed]), high=max([self.high, *squashed])))
+
     def encoded(self, values: Tensor) -> Tensor:
         squashed = ((values - self.origin) / self.knee).asinh() if self.knee else values
         return (squashed - self.mean) / self.deviation
@@ -131,6 +136,10 @@ class Regression(Task):
         return labels.arranged(labels.known, schema)
 
     @classmethod
+    def check_unloaded(cls, labels: Labels, asked: TaskOptions) -> None:
+        number_labels.check_no_mark(labels.values, "The graph", "Pass it through load_graph with")
+
+    @classmethod
     def fitted(
         cls, train: Tensor, val: Tensor, schema: Schema, asked: TaskOptions, where: str
     ) -> "Task":
@@ -145,8 +154,12 @@ class Regression(Task):
                 if len(np.unique(column)) < 2:
                     raise InputError(f"{where}: the training nodes do not differ in {name!r}.")
             units = [list(Units.fitted(column)) for column in columns]
+        else:
+            units = [
+                Units(*each).widened(column) for each, column in zip(units, train.T, strict=True)
+            ]
         metric = "mae" if any(Units(*each).knee for each in units) else "r2"
-        return cls(len(units), [*asked.metrics, metric][0], units).with_threshold(asked.threshold)
+        return cls(len(units), asked.metric or metric, units).with_threshold(asked.threshold)
 
     @property
     def _units(self) -> list[Units]:

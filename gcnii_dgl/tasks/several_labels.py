@@ -35,7 +35,7 @@ class SeveralLabels(Classification):
         weights = class_weights(asked.class_weight, (len(train) - counts).clip(1) / counts, schema)
         return cls(
             outputs,
-            [*asked.metrics, "accuracy"][0],
+            asked.metric or "accuracy",
             ranks=bool(set(asked.metrics) & set(RANKING)),
             weights=None if weights is None else weights.tolist(),
             threshold=asked.threshold,

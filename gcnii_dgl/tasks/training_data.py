@@ -85,6 +85,15 @@ class TrainingData:
         """The labels of a split, in whichever process its nodes are."""
         return self.labels(split)
 
+    def by(self, metric: str) -> "TrainingData":
+        """The data with its task judged by this metric, for going on with an older run."""
+        if metric == self.task.metric:
+            return self
+        asked = TaskOptions(metric=metric)
+        return replace(
+            self, task=fitted_task(self.all_labels, self.schema, asked, self.origin.where)
+        )
+
     def fingerprint(self, about: str) -> str:
         """A hash of everything that the trained weights depend on."""
         tensors = [tensor for data in self.graphs for tensor in inputs_of(data)]

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from tqdm.auto import tqdm
 
 from gcnii_dgl.processes import Team
@@ -29,8 +28,12 @@ def asks_to_stop(callbacks: Sequence[Callback], epochs: Sequence[Figures], team:
         for figures in (epochs if team.is_lead else ())
         for callback in callbacks
     ]
-    # Only True counts, as a call like file.write returns a number.
-    return team.sum(any(answer is True or answer is np.True_ for answer in answers))[0] > 0
+    return team.sum(any(map(_is_true, answers)))[0] > 0
+
+
+def _is_true(answer: Any) -> bool:
+    """Whether it is Python's, NumPy's or torch's True. A call like file.write returns a number."""
+    return (answer.tolist() if hasattr(answer, "tolist") else answer) is True
 
 
 class Progress:

@@ -1,6 +1,6 @@
 """`fit`: from graphs and options to a trained model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -65,14 +65,15 @@ def fit(
         >>> run.val_accuracy > 0.8, len(run.history)
         (True, 50)
     """
-    options = with_config(options, Options)
-    model = options.pop("model", Options.model) if model is None else model
-    options.pop("model", None)
+    options = with_config(options | {"model": model}, Options)
+    model = options.pop("model", Options.model)
     if (start := options.get("start_from")) is not None:
         if not isinstance(model, nn.Module):
             options["device"] = device_named(options.get("device"))
         model = _starting_model(start, model)
-    callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
+    callbacks = (
+        list(callbacks) if isinstance(callbacks, Iterable) else [callbacks] * bool(callbacks)
+    )
     if not all(map(callable, callbacks)):
         raise InputError("callbacks must be functions, which each get one epoch's figures.")
     own, team = model if isinstance(model, nn.Module) else None, Team.current()
@@ -80,11 +81,13 @@ def fit(
     if team.restarts and given.out is not None:
         given = replace(given, resume=True)
 
-    def train(graph: Any, own: nn.Module | None, given: Options) -> Run:
+    def train(graph: Any, own: nn.Module | None, given: Options, fold: int | None = None) -> Run:
         data = data_for(graph, val_graphs, test_graphs, own, given)
         team.check_same(lambda: data.fingerprint(repr(own)), "data or models")
         settings, reasons = team.lead(lambda: resolved(given, own, data))
-        return Job(data, replace(settings, device=device), own, reasons, team, callbacks).run()
+        return Job(
+            data, replace(settings, device=device), own, reasons, team, callbacks, fold
+        ).run()
 
     with team.connected(device := device_named(given.device), given.peer_timeout):
         if given.folds:

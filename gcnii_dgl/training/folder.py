@@ -76,14 +76,15 @@ class RunFolder:
             for name in _PLANNED
             if name in self._ruled or getattr(self.options, name) is None
         }
+        if "metric" not in stored:  # Format 1 knew only accuracy.
+            left_open["metric"] = "accuracy"
         self.options = replace(self.options, **left_open)
         check_same_start(stored, self.identity(self.options), f"run in {self.path}")
 
 
 def check_same_start(stored: dict[str, Any], now: dict[str, Any], what: str) -> None:
     """Refuse to resume a run or a search with other data or options."""
-    # A metric was first recorded in format 2, and any other newer option was at its default.
-    stored = vars(Options()) | {"metric": now["metric"]} | stored
+    stored = vars(Options()) | {"metric": "accuracy"} | stored  # Format 1 lacks some options.
     for name, value in now.items():
         if (before := stored[name]) != value:
             change = (

@@ -1,6 +1,7 @@
 """Cross-validation: a run for each fold, with that fold as its test nodes."""
 
 import copy
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -25,20 +26,26 @@ from gcnii_dgl.runs.result import best_of
 from gcnii_dgl.runs.run import Run
 from gcnii_dgl.tasks.table import give_schema, reader_for
 
-Train = Callable[[dgl.DGLGraph, nn.Module | None, Options], Run]
+Train = Callable[[dgl.DGLGraph, nn.Module | None, Options, int], Run]
 
 
 def cross_validated(graph: Any, own: nn.Module | None, options: Options, train: Train) -> Run:
     """Each fold chooses its own defaults and epoch. With `out`, each is saved in a folder there."""
     if not isinstance(graph, dgl.DGLGraph) or options.runs > 1 or schema_of(own).is_trained:
         raise InputError("--folds takes one whole graph, an untrained model, and no --runs.")
-    team, runs = Team.current(), []
+    team = Team.current()
+    runs: list[Run] = []
     with ExitStack() as stack:
         if (out := options.out) is not None:
             team.lead(lambda: _check_may_write(stack.enter_context(claimed(out)), options))
         for number, fold in enumerate(_folds(graph, options), 1):
             folder = out and Path(out, f"fold-{number}")
-            runs.append(train(fold, copy.deepcopy(own), replace(options, folds=None, out=folder)))
+            each = replace(options, folds=None, out=folder)
+            if runs:  # Folds are compared, so all are judged as the first is.
+                each = replace(
+                    each, metric=runs[0].options.metric, keep_best=runs[0].options.keep_best
+                )
+            runs.append(train(fold, copy.deepcopy(own), each, number))
             if interrupted := runs[-1].interrupted:  # A part of a fold would skew their mean.
                 runs = runs[:-1] or runs
                 break
@@ -56,6 +63,14 @@ def cross_validated(graph: Any, own: nn.Module | None, options: Options, train: 
 
 
 def _check_may_write(folder: Path, options: Options) -> None:
+    if options.overwrite:
+        for old in folder.glob("fold-[0-9]*"):
+            if (
+                (old / RUN_FILE).exists()
+                and old.name[5:].isdecimal()
+                and int(old.name[5:]) > (options.folds or 0)
+            ):
+                shutil.rmtree(old)
     if options.overwrite or not (folder / RUN_FILE).exists():
         return
     if (

@@ -46,6 +46,7 @@ class Job:
     reasons: Reasons | None = None  # Why the rules chose these options.
     team: Team = field(default_factory=Team)
     callbacks: Sequence[Callback] = ()
+    fold: int | None = None  # Its number, for the callbacks.
     is_trial: bool = False  # Of a search, which then says nothing and keeps no interrupted run.
 
     def run(self) -> Run:
@@ -67,7 +68,7 @@ class Job:
             # Only the first process needs to see the folder.
             self.folder = team.lead(lambda: RunFolder(self.options, self.data, self.own, ruled))
             self.options = replace(self.folder.options, device=device)
-            self.finished = self.folder.finished
+            self.finished, self.data = self.folder.finished, self.data.by(self.options.metric)
             if self.folder.is_complete:
                 return self._as_run(self._saved_model(self.folder.path), False)
         gpus = [device] * (device.type == "cuda")
@@ -195,12 +196,12 @@ class Job:
         progress = self.progress.following(trainer.task, trainer.epoch, trainer.epochs, title)
         with progress as show, scaling.remembering() if scaling else nullcontext():
             while not trainer.finished:
-                done = trainer.epoch
+                done, which = trainer.epoch, {"seed": trainer.seed, "fold": self.fold}
                 trainer.advance()
                 if self.folder and self.team.is_lead:
                     identity = self.folder.identity(self.options)
                     self.folder.checkpoint.write_if_due(trainer, self.finished, identity)
-                epochs = [figures | {"seed": trainer.seed} for figures in trainer.history[done:]]
+                epochs = [figures | which for figures in trainer.history[done:]]
                 if asks_to_stop([show, *self.callbacks], epochs, self.team):
                     break
 

@@ -70,6 +70,12 @@ class Search:
         if self._done():
             stored = self.study.user_attrs["identity"]
             stored["metric"] = stored["metric"].replace("-", "_")  # Format 1 has roc-auc.
+            if given.metric is None:
+                self.metric = identity["metric"] = stored["metric"]
+                self.data, self.defaults = (
+                    data.by(self.metric),
+                    replace(self.defaults, metric=self.metric),
+                )
             check_same_start(stored, identity, f"search in {folder.parent}")
         self.study.set_user_attr("identity", identity)
         for trial in self.study.get_trials(states=[TrialState.RUNNING]):  # Of a killed process.

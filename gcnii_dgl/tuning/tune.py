@@ -25,7 +25,6 @@ from gcnii_dgl.training.fit import checked_options, data_for
 from gcnii_dgl.training.job import scores_on_test
 
 _STUDY = "tuning"
-_AS_USUAL = [(name, getattr(Options, name)) for name in NOT_TUNED]
 
 
 @documented(TuneOptions)
@@ -57,12 +56,12 @@ def tune(
     with needs_extra("optuna"):
         from gcnii_dgl.tuning.search import STORAGE_ERRORS, Search
 
-    stored = with_config({"config": options.pop("config", None)}, Options, TuneOptions)
+    asked = {name for name, value in options.items() if value is not None}
+    merged = with_config(options | {"model": model}, Options, TuneOptions)
     options = {
-        name: each for name, each in stored.items() if (name, each) not in _AS_USUAL
-    } | options
-    model = model or options.get("model")
-    options.pop("model", None)
+        name: each for name, each in merged.items() if name in asked or name not in NOT_TUNED
+    }
+    model = options.pop("model", None)
     if not isinstance(model, str | None):
         raise InputError("tune takes a model's name, as it builds the model anew for each trial.")
     if Team.current().size > 1 or isinstance(graph, Part):
@@ -136,5 +135,5 @@ def _tested(folder: Path, data: TrainingData, given: Options, report: dict[str, 
     run.options = replace(run.options, device=device_named(given.device))
     scores = scores_on_test(run.model.to(run.options.device), run.task, data, run.options, Team())
     run.results = [replace(run.kept, scores=run.kept.scores | scores)]
-    name = f"test_{data.task.metric}"
+    name = f"test_{report['metric']}"
     return replace(run, model=run.model.cpu(), tuning=report | {name: scores.get(name)})

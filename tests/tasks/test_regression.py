@@ -162,10 +162,38 @@ def test_marks_and_copies_among_numbers():
     def load(table=nodes, **options):
         return load_graph(edges, nodes=table, label="price", task="regression", **options)
 
-    known = [describe(load(**each))["labelled nodes"] for each in remedies(load, "only negative")]
+    known = [describe(load(**each))["labelled nodes"] for each in remedies(load, "stands apart")]
     assert known == [111, 120]
     with pytest.raises(InputError, match="'logged' only restates"):
         load(nodes.assign(logged=np.log(nodes.price.clip(1e-9))), unlabelled=-999)
+
+
+def test_targets_are_matched_by_name_or_refused():
+    edges, nodes = priced()
+
+    def load(label):
+        return load_graph(
+            edges, nodes=nodes, label=label, task="regression", feature_columns="town"
+        )
+
+    model = fit(load("price,age"), **SMALL).model
+    assert evaluate(model, load(["age", "price"])) == evaluate(model, load("price,age"))
+    with pytest.raises(InputError, match="predicts price, age, and the labels are score, price"):
+        evaluate(model, load("score,price"))
+
+
+def test_further_training_can_leave_the_first_range():
+    graph = measured(lambda signal: (3 * signal + signal * signal).exp())
+    model, highest = fit(graph, task="regression", **SMALL).model, graph.ndata["label"].max()
+    graph.ndata["label"] *= 100
+    assert predict(fit(graph, model, epochs=60, lr=0.05).model, graph).max() > 3 * highest
+
+
+def test_a_mark_in_a_plain_graph_is_refused():
+    graph = measured()
+    graph.ndata["label"][:9] = -1
+    with pytest.raises(InputError, match="load_graph with --unlabelled '-1'"):
+        fit(graph, task="regression")
 
 
 def test_resuming_and_tuning(tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import fields
 import dgl
 import pytest
 import torch
-from helpers import communities, same_weights
+from helpers import communities, same_weights, tables
 
 from gcnii_dgl import GCNII, InputError, evaluate, fit, load_graph, load_model, load_run
 from gcnii_dgl.batching.batch import Batch
@@ -63,6 +63,18 @@ def test_a_runs_options_can_be_passed_back(tmp_path, options):
     for again in run.summary()["options"], {"config": run.options}, {"config": tmp_path}:
         assert same_weights(fit(graph, **again).model, run.model)
     assert fit(graph, config=tmp_path, batching="full").options.batch_size is None
+    assert fit(graph, "appnp", config=tmp_path, metric="accuracy").options.keep_best == "accuracy"
+
+
+def test_a_saved_run_passes_back_its_choice_of_columns_and_split(gcnii, tmp_path):
+    edges, nodes = tables()
+    graph = load_graph(edges, nodes=nodes, ignore_columns="town", split_by="height")
+    run = fit(graph, **SMALL, out=tmp_path)
+    assert same_weights(
+        fit(load_graph(edges, nodes=nodes, config=tmp_path), config=tmp_path).model, run.model
+    )
+    status, _, said = gcnii("train", "--config", tmp_path)
+    assert (status, "Name the graph" in said) == (2, True)
 
 
 def test_each_labelled_node_is_tested_in_one_fold(tmp_path):

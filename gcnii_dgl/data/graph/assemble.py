@@ -1,6 +1,7 @@
 """The last step of every reader: arrays in, a DGLGraph in the package's layout out."""
 
 from dataclasses import replace
+from typing import Any
 
 import dgl
 import numpy as np
@@ -17,6 +18,14 @@ from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.launch import compiled
 from gcnii_dgl.propagation.edges import checked_weights, is_symmetric
+
+# New data for a model is read with the first of these options. The others matter only to training,
+# and a saved run keeps them for `config`.
+_REPEATED = ("decimal", "unlabelled", "split", "seed")
+_FOR_TRAINING = (
+    *("feature_columns", "ignore_columns", "categorical", "split_by", "labels_per_class"),
+    *("day_first", "task", "one_node_type"),
+)
 
 
 def assemble(found: Arrays, request: Request) -> dgl.DGLGraph:
@@ -56,11 +65,9 @@ def assemble(found: Arrays, request: Request) -> dgl.DGLGraph:
     graph.ndata["label"] = labels.tensor()
     for name, mask in masks.items():
         graph.ndata[f"{name}_mask"] = torch.from_numpy(mask)
-    repeated = {
-        name: list(value) if isinstance(value, tuple) else value
-        for name in ("decimal", "unlabelled", "split", "seed")
-        if (value := getattr(options, name)) is not None
-    }
+    repeated = _given(options, _REPEATED)
+    if for_training := _given(options, _FOR_TRAINING):
+        repeated["for_training"] = for_training
     origin = replace(
         found.origin,
         where=found.where,
@@ -74,6 +81,16 @@ def assemble(found: Arrays, request: Request) -> dgl.DGLGraph:
     )
     stamp(graph, origin, ids, labels, is_drawn)
     return graph
+
+
+def _given(options: DataOptions, names: tuple[str, ...]) -> dict[str, Any]:
+    """Those of these options that have a value, as JSON."""
+    values = {name: getattr(options, name) for name in names}
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in values.items()
+        if value is not None
+    }
 
 
 def _feature_source(found: Arrays, ids: np.ndarray, options: DataOptions, schema: Schema) -> Source:

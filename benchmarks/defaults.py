@@ -50,11 +50,11 @@ DECAYS = (1e-5, 5e-4, 5e-3)
 def train(cell, seed, _):
     name, split, model = cell.split("/")
     graph = graphs.unnamed(name, seed=seed, **SPLITS[split])
-    start = time.process_time()
+    start, common = time.process_time(), {"seed": seed, "metric": "accuracy"}
     if model == "default":
-        run = fit(graph, seed=seed)
+        run = fit(graph, **common)
     else:
-        runs = (fit(graph, **BASELINES[model], weight_decay=decay, seed=seed) for decay in DECAYS)
+        runs = (fit(graph, **BASELINES[model], weight_decay=decay, **common) for decay in DECAYS)
         run = max(runs, key=lambda each: each.val_accuracy)
     scores = {"val_accuracy": run.val_accuracy, "test_accuracy": run.test_accuracy}
     return scores | {"nodes": graph.num_nodes(), "cpu_seconds": round(time.process_time() - start)}

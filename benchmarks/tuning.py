@@ -25,7 +25,7 @@ def main():
         graph = graphs.unnamed(name)
         runs = fit(graph, progress=False), tune(graph, minutes=arguments.minutes)
         search = runs[1].tuning
-        tests = (evaluate(run.model, graph)[search["metric"].replace("-", "_")] for run in runs)
+        tests = (evaluate(run.model, graph)[search["metric"]] for run in runs)
         scores = (
             f"{100 * x:.1f}" for x in (search["default_val_score"], search["val_score"], *tests)
         )

@@ -133,7 +133,7 @@ def without_marks(values: np.ndarray, request: Request, where: str) -> np.ndarra
 
 
 def check_no_mark(values: np.ndarray, where: str, verb: str) -> None:
-    """Refuse a usual mark such as -999 that recurs as the only negative, or far below the others."""
+    """Refuse a mark such as -999 that recurs as the only negative, or far below the others."""
     for column, mark in product(values.T, _MARKS):
         lowest = column[column != mark]
         lowest = lowest[lowest < 0].min(initial=0)

@@ -54,6 +54,8 @@ def test_a_graphs_fields_under_other_usual_names():
     loaded = load_graph(renamed(graph, train_mask="is_train"))
     assert all(loaded.ndata[key].equal(values) for key, values in expected.ndata.items())
     assert (loaded.edata["weight"] == 2).all()
+    model, expected.edata["w"] = fit(loaded, layers=1, epochs=1).model, graph.edata["w"]
+    assert_close(predict(model, expected), predict(model, loaded))
 
 
 def test_a_field_that_only_looks_like_features_or_weights_is_refused():

@@ -157,6 +157,7 @@ def test_an_adjacency_list_with_spaces_in_its_names(tmp_path):
         ("1\t2\n2\t3\n3\t4\n4 5\n", 5, 4),
         ("1 2\n# a comment\n2  3\n# end\n", 3, 2),
         ("1 2 1\n2 3 1\n", 3, 2),
+        ("u,v,a,b\n1,7,1,2\n2,8,2,1\n", 4, 2),
         ("% sym\n1 2\t1\n2 3\t1\n", 3, 2),
         ("3 3 2\n5 6\n6 7\n", 3, 2),
         ('"from" "to"\n"1" 5 6\n"2" 6 7\n', 3, 2),

@@ -55,16 +55,8 @@ def read_delimited(file: File, delimiter: str | None = None) -> Table:
     body = _Body(file.where, text[start:], first_line, delimiter, width)
     if len(above) == 1 and lines[0].startswith('"') and len(above[0].cells) == width - 1 > 1:
         # R leaves the header's cell above its row names out.
-        body, above = (
-            _Body(
-                file.where,
-                owned(b'""' + delimiter.encode() + text.to_pybytes()),
-                1,
-                delimiter,
-                width,
-            ),
-            [],
-        )
+        text = owned(f'""{delimiter}'.encode() + text.to_pybytes())
+        body, above = body._replace(text=text, first_line=1), []
     try:
         columns = _parsed(body)
     except pa.ArrowInvalid:

@@ -1,7 +1,6 @@
 """An edge table: whether it has a header, and which columns are its ends and its weights."""
 
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
@@ -113,17 +112,22 @@ def _check_one_kind(edges: Table, options: DataOptions) -> None:
 def _check_no_likelier_ends(edges: Table, free: list[int]) -> None:
     """Where nothing names the ends, refuse the first two columns if two others fit better."""
     ends = edges.roles["source"], edges.roles["target"]
-    plain = (at for at in free if not pa.types.is_nested(edges.columns[at].type))
-    cells = {at: set(edges.text(at)[:_COMPARED_ROWS].to_pylist()) for at in plain}
+    plain = (at for at in free if at in ends or not pa.types.is_nested(edges.columns[at].type))
+    cells = {at: set(edges.text(at)[:_COMPARED_ROWS].to_pylist()) for at in {*plain, *ends}}
     named = [
         [at for at in free if words & set(words_of(edges.names[at]))] for words in names.END_WORDS
     ]
     pairs = [(named[0][0], named[1][0])] if all(named) else []
     if not pairs and not cells[ends[0]] & cells[ends[1]]:
-        pairs = [(a, b) for a, b in combinations(cells, 2) if len(cells[a] & cells[b]) > 1]
-        pairs = pairs or [ends[::-1]] * (len(cells[ends[1]]) == 1 < len(cells[ends[0]]) - 1)
+        # As in triples: one end shares its ids with a later column, and the other holds words.
+        pairs = [
+            (end, at)
+            for end, other in (ends, ends[::-1])
+            for at in sorted(cells.keys() - ends)
+            if len(cells[end] & cells[at]) > 1 and not any(map(is_number, cells[other]))
+        ]
     if pairs and pairs[0] != ends:
-        first, second = (edges.names[at] for at in (pairs[0] if {*pairs[0]} != {*ends} else ends))
+        first, second = (edges.names[at] for at in pairs[0])
         raise InputError(
             f"{edges.where}: no column is named source or target, and the first two may not be "
             f"the ends. Name them, as in --source {first!r} --target {second!r}."

@@ -223,7 +223,8 @@ def check_nodes_keep_their_numbers(schema: Schema, graph: Any) -> None:
 
 def weights_for(schema: Schema, graph: Any) -> Tensor | None:
     """The edge weights if the model takes them, from a graph whose edges are of its kind."""
-    weights = graph.edata.get("weight")
+    name = schema.reading.get("weight", "weight")
+    weights = graph.edata.get("weight", graph.edata.get(name))
     was_merged = any(origin.reading.get("directed") is False for origin, _ in origins_of(graph))
     may_be_merged = schema.reading.get("directed") and was_merged
     if may_be_merged and (not isinstance(graph, dgl.DGLGraph) or is_symmetric(graph, weights)):
@@ -232,7 +233,6 @@ def weights_for(schema: Schema, graph: Any) -> Tensor | None:
             "it with load_graph(..., like=model)."
         )
     if schema.weighted and weights is None:
-        name = schema.reading.get("weight", "weight")
         raise InputError(
             f"The model was trained with the edge weights {name!r}, and this graph has none. "
             "Name them with --weight, or give each edge a weight of 1."

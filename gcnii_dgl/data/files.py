@@ -50,7 +50,7 @@ def check_archive_fits(file: Any, where: str) -> None:
         check_fits(sum(member.file_size for member in archive.infolist()), where)
 
 
-def writable_folder(out: Any) -> Path:
+def writable_folder(out: str | os.PathLike) -> Path:
     """Checked without creating it."""
     if not is_path(out):
         raise InputError(f"out must be a folder's path, not {out!r}.")
@@ -92,7 +92,7 @@ def cannot_write(path: Any, error: BaseException) -> InputError:
 
 
 @contextmanager
-def claimed(out: Any) -> Iterator[Path]:
+def claimed(out: str | os.PathLike) -> Iterator[Path]:
     """A folder for this job alone. If it had to be made and is left empty, it is removed again."""
     import filelock
 

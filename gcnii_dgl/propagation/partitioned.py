@@ -5,9 +5,10 @@ To a layer the part is a whole graph. The gradient is the same sum over the outg
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
+import dgl
 import numpy as np
 import torch
 import torch.distributed as dist
@@ -155,3 +156,7 @@ class GraphPart:
 
     def __repr__(self) -> str:
         return f"Part {self.rank} of {len(self.bounds) - 1}, with {self.num_nodes():,} nodes"
+
+
+WholeOrPart: TypeAlias = dgl.DGLGraph | GraphPart
+"""A graph with `ndata` and `edata`, or one process's part of one."""

@@ -1,6 +1,7 @@
 """A task owns everything that depends on the kind of target."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -15,6 +16,7 @@ from gcnii_dgl.data.meaning.schema import Schema
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.processes import Team
+from gcnii_dgl.propagation.partitioned import WholeOrPart
 from gcnii_dgl.tasks.metrics import TITLES, Scores
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ class TaskOptions(NamedTuple):
     task: str | None = None
     metric: str | None = None
     keep_best: str | None = None
-    class_weight: Any = None  # "balanced", or weights by name as text or a mapping.
+    class_weight: str | Mapping[Any, float] | None = None
     threshold: float | None = None
 
     @property
@@ -84,7 +86,7 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def in_graph(cls, graph: Any, schema: Schema) -> Labels:
+    def in_graph(cls, graph: WholeOrPart, schema: Schema) -> Labels:
         """The labels that a graph holds now, to train on or to load again.
 
         With a trained model's `schema` they are in the order of its outputs.
@@ -94,7 +96,7 @@ class Task(ABC):
     def check_unloaded(cls, labels: Labels, asked: TaskOptions) -> None:
         """Refuse labels with two meanings, in a graph that `load_graph` has not seen."""
 
-    def to_score(self, graph: Any, schema: Schema, outputs: int) -> Labels:
+    def to_score(self, graph: WholeOrPart, schema: Schema, outputs: int) -> Labels:
         """The graph's labels, to compare with a model's `outputs`."""
         return self.in_graph(graph, schema)
 

@@ -18,6 +18,7 @@ from gcnii_dgl.data.meaning.origin import origin_of
 from gcnii_dgl.data.meaning.schema import Schema
 from gcnii_dgl.data.meaning.stamps import row_checksums, stamps_of
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.propagation.partitioned import WholeOrPart
 from gcnii_dgl.tasks.classes.in_graphs import labels_of
 
 STAMP_KEY = -1  # No class names have it.
@@ -163,7 +164,7 @@ def numbers_in_columns(table: Table, positions: list[int], request: Request) -> 
     return NumberLabels(np.column_stack([each.values for each in columns]), names)
 
 
-def numbers_in_graph(graph: Any) -> NumberLabels:
+def numbers_in_graph(graph: WholeOrPart) -> NumberLabels:
     """Labels that were loaded as classes count by their names, which must be numbers."""
     if "label" not in graph.ndata:
         raise InputError(f"The graph has no ndata['label']. It has {list(graph.ndata)}.")

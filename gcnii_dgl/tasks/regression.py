@@ -12,6 +12,7 @@ from gcnii_dgl.data.formats.table import Table
 from gcnii_dgl.data.meaning.labels import Labels
 from gcnii_dgl.data.meaning.schema import Schema
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.propagation.partitioned import WholeOrPart
 from gcnii_dgl.spread import mean_and_deviation, median_and_spread
 from gcnii_dgl.tasks import number_labels
 from gcnii_dgl.tasks.base import Judged, Task, TaskOptions
@@ -131,7 +132,7 @@ class Regression(Task):
         return NumberLabels(number_labels.without_marks(numbers, request, where))
 
     @classmethod
-    def in_graph(cls, graph: Any, schema: Schema) -> Labels:
+    def in_graph(cls, graph: WholeOrPart, schema: Schema) -> Labels:
         labels = number_labels.numbers_in_graph(graph)
         return labels.arranged(labels.known, schema)
 

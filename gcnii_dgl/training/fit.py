@@ -1,5 +1,6 @@
 """`fit`: from graphs and options to a trained model."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -118,7 +119,7 @@ def data_for(
     )
 
 
-def _starting_model(folder: Any, model: str | nn.Module) -> nn.Module:
+def _starting_model(folder: str | os.PathLike, model: str | nn.Module) -> nn.Module:
     if not is_path(folder):
         raise InputError("start_from is a saved run's folder. Pass a module as fit(graph, model).")
     if isinstance(model, nn.Module):

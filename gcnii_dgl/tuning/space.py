@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import optuna
+
 from gcnii_dgl.config.models import Values
 
 _GRIDS: dict[str, tuple] = {
@@ -32,7 +34,7 @@ STARTS: tuple[Values, ...] = (
 )
 
 
-def suggested(trial: Any, name: str) -> Any:
+def suggested(trial: optuna.Trial, name: str) -> Any:
     if name in _GRIDS:
         return trial.suggest_categorical(name, _GRIDS[name])
     if name in _RANGES:

@@ -11,6 +11,7 @@ from gcnii_dgl.data.meaning.origin import Origin
 from gcnii_dgl.data.meaning.schema import Schema
 from gcnii_dgl.data.meaning.splits import Masks
 from gcnii_dgl.data.options import DataOptions
+from gcnii_dgl.propagation.partitioned import WholeOrPart
 
 
 class LabelReader(Protocol):
@@ -29,7 +30,7 @@ class LabelReader(Protocol):
 
     def from_array(self, values: np.ndarray, request: "Request", where: str) -> Labels: ...
 
-    def in_graph(self, graph: Any, schema: Schema) -> Labels: ...
+    def in_graph(self, graph: WholeOrPart, schema: Schema) -> Labels: ...
 
 
 class Request(NamedTuple):

@@ -35,9 +35,10 @@ from gcnii_dgl.data.meaning.stamps import ID_FIELD, STAMP_FIELD, row_checksums, 
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.sparse_input import as_matrix
 from gcnii_dgl.propagation.edges import checked_edges, is_symmetric
+from gcnii_dgl.propagation.partitioned import WholeOrPart
 
 
-def feat_of(graph: Any) -> Tensor:
+def feat_of(graph: WholeOrPart) -> Tensor:
     if "feat" not in graph.ndata:
         raise InputError(f"The graph has no ndata['feat']. It has {list(graph.ndata)}.")
     if (feat := graph.ndata["feat"]).ndim != 2 or not feat.shape[1]:
@@ -45,7 +46,7 @@ def feat_of(graph: Any) -> Tensor:
     return feat
 
 
-def encoding_of(graph: Any) -> Encoding:
+def encoding_of(graph: WholeOrPart) -> Encoding:
     """How the graph's present features were made, for a model that is trained on them.
 
     Features that were mostly replaced since loading are plain numbers. They were `made_from`
@@ -67,7 +68,7 @@ def encoding_of(graph: Any) -> Encoding:
     return matrix | {"made_from": keys.pop()} | ({"base": known} if has_base else {})
 
 
-def were_replaced(graph: Any) -> bool:
+def were_replaced(graph: WholeOrPart) -> bool:
     """Whether most of the features that `load_graph` encoded have other values now."""
     stamps = stamps_of(graph)
     if not (encoded := stamps["encoding"] != 0).any():
@@ -84,7 +85,7 @@ def loaded_apart() -> InputError:
     )
 
 
-def features_for(schema: Schema, graph: Any) -> Tensor:
+def features_for(schema: Schema, graph: WholeOrPart) -> Tensor:
     """The features that the graph holds now, encoded as the model's training data was."""
     encoding, stamps = schema.encoding, stamps_of(graph)
     if encoding is None:
@@ -197,14 +198,14 @@ def _placed(blocks: list[tuple[np.ndarray, Any]], count: int) -> Tensor:
     return as_tensor(move @ np.vstack(rows))
 
 
-def numbered_edges_key(graph: Any, count: int) -> int:
+def numbered_edges_key(graph: WholeOrPart, count: int) -> int:
     """The `edges_key` of the graph's first `count` nodes."""
     sources, targets = checked_edges(graph)
     inside = (sources < count) & (targets < count)
     return edges_key(sources[inside], targets[inside])
 
 
-def check_nodes_keep_their_numbers(schema: Schema, graph: Any) -> None:
+def check_nodes_keep_their_numbers(schema: Schema, graph: WholeOrPart) -> None:
     """Refuse a graph without ids whose nodes may not be those that a model has embeddings of."""
     if ID_FIELD in graph.ndata:
         return
@@ -221,7 +222,7 @@ def check_nodes_keep_their_numbers(schema: Schema, graph: Any) -> None:
         )
 
 
-def weights_for(schema: Schema, graph: Any) -> Tensor | None:
+def weights_for(schema: Schema, graph: WholeOrPart) -> Tensor | None:
     """The edge weights if the model takes them, from a graph whose edges are of its kind."""
     name = schema.reading.get("weight", "weight")
     weights = graph.edata.get("weight", graph.edata.get(name))

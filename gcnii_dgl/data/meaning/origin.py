@@ -21,6 +21,7 @@ from gcnii_dgl.data.meaning import stamps
 from gcnii_dgl.data.meaning.labels import Labels
 from gcnii_dgl.data.meaning.splits import Masks, masks_in
 from gcnii_dgl.data.meaning.stamps import ID_FIELD, STAMP_FIELD, key_of_json, stamps_of
+from gcnii_dgl.propagation.partitioned import WholeOrPart
 
 Encoding = dict[str, Any]
 """How raw values became features, as JSON. Its "kind" names the `FeatureSource` that made it."""
@@ -106,7 +107,9 @@ class _NewStamps:
         return _NewStamps, (self.key,)
 
 
-def stamp(graph: Any, origin: Origin, ids: np.ndarray, labels: Labels, is_drawn: bool) -> None:
+def stamp(
+    graph: WholeOrPart, origin: Origin, ids: np.ndarray, labels: Labels, is_drawn: bool
+) -> None:
     """Write the ids and stamps of a graph or part that has its features, labels and masks."""
     count, feat = graph.num_nodes(), graph.ndata["feat"]
     graph.ndata[ID_FIELD], long_ids = stamps.packed_ids(ids)
@@ -114,7 +117,7 @@ def stamp(graph: Any, origin: Origin, ids: np.ndarray, labels: Labels, is_drawn:
     encoding = key_of_encoding(origin.encoding)
     checksums = stamps.row_checksums(feat) if encoding else None
     origin = replace(origin, nodes=count, long_ids=long_ids, checksums=checksums, key=key)
-    graph.gcnii_origin = origin  # For pickle.
+    vars(graph)["gcnii_origin"] = origin  # Pickling the graph then takes it along.
     _register(origin)
 
     records = np.zeros(count, stamps.STAMP)
@@ -129,7 +132,7 @@ def stamp(graph: Any, origin: Origin, ids: np.ndarray, labels: Labels, is_drawn:
         graph.set_n_initializer(_NewStamps(key), STAMP_FIELD)
 
 
-def origins_of(graph: Any) -> list[tuple[Origin, np.ndarray]]:
+def origins_of(graph: WholeOrPart) -> list[tuple[Origin, np.ndarray]]:
     """Each load that the graph has nodes from, and those nodes. A lost origin has only its key."""
     keys = stamps_of(graph)["origin"]
     if not keys.any():
@@ -154,13 +157,13 @@ def encodings_that_gave(checksums: np.ndarray) -> set[int]:
     }
 
 
-def origin_of(graph: Any) -> Origin:
+def origin_of(graph: WholeOrPart) -> Origin:
     """The origin of the graph's first loaded node. Only a whole data set keeps its name."""
     origin, nodes = next(iter(origins_of(graph)), (Origin(), ()))
     return origin if len(nodes) == origin.nodes == graph.num_nodes() else replace(origin, name=None)
 
 
-def ids_of(graph: Any) -> np.ndarray:
+def ids_of(graph: WholeOrPart) -> np.ndarray:
     """The ids that the nodes were loaded with, or else their numbers."""
     if ID_FIELD not in graph.ndata:
         return np.arange(graph.num_nodes())
@@ -168,13 +171,13 @@ def ids_of(graph: Any) -> np.ndarray:
     return stamps.unpacked_ids(graph.ndata[ID_FIELD], long_ids)
 
 
-def possible_ids(graph: Any) -> list[np.ndarray]:
+def possible_ids(graph: WholeOrPart) -> list[np.ndarray]:
     """`ids_of`, but first, for a cut graph without ids, the numbers that its nodes had before."""
     is_cut = ID_FIELD not in graph.ndata and dgl.NID in graph.ndata
     return [*([graph.ndata[dgl.NID].long().numpy(force=True)] if is_cut else []), ids_of(graph)]
 
 
-def has_drawn_split(graph: Any, masks: Masks) -> bool:
+def has_drawn_split(graph: WholeOrPart, masks: Masks) -> bool:
     """Whether the graph's `masks` are still those that `load_graph` drew from a seed."""
     records = stamps_of(graph)
     if not records["drawn"].any() or any(mask.ndim != 1 for mask in masks.values()):

@@ -38,5 +38,5 @@ class Schema:
         return self.is_trained and "directed" not in self.reading
 
 
-def schema_of(model: Any) -> Schema:
+def schema_of(model: object) -> Schema:
     return getattr(model, "gcnii_schema", Schema())

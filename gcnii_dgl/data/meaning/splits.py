@@ -1,13 +1,13 @@
 """Training, validation and test nodes: the data's own, or made from a seed."""
 
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
 from gcnii_dgl.data.meaning.labels import Labels
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.propagation.partitioned import WholeOrPart
 
 SPLITS = ("train", "val", "test")
 MASK_NAMES = {
@@ -24,7 +24,7 @@ Masks = dict[str, np.ndarray]
 _VALIDATION_PER_CLASS = 30
 
 
-def masks_in(graph: Any) -> Masks:
+def masks_in(graph: WholeOrPart) -> Masks:
     """The masks in a graph's `ndata`, under any of their usual names."""
     return {
         split: graph.ndata[key].bool().numpy(force=True)

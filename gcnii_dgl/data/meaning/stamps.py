@@ -19,6 +19,7 @@ from torch import Tensor
 from gcnii_dgl.data.meaning.splits import SPLITS, Masks
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.sparse_input import as_matrix
+from gcnii_dgl.propagation.partitioned import WholeOrPart
 
 ID_FIELD, STAMP_FIELD = "gcnii_id", "gcnii_stamp"
 STAMP = np.dtype(
@@ -49,7 +50,7 @@ def text_hashes(texts: Iterable) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<i8")
 
 
-def stamps_of(graph: Any) -> np.ndarray:
+def stamps_of(graph: WholeOrPart) -> np.ndarray:
     """A `STAMP` record for each node, all zeros where `load_graph` did not make the node."""
     if STAMP_FIELD not in graph.ndata:
         return np.zeros(graph.num_nodes(), STAMP)

@@ -10,6 +10,7 @@ from gcnii_dgl.data.meaning.schema import Schema
 from gcnii_dgl.data.meaning.splits import masks_in
 from gcnii_dgl.data.meaning.stamps import key_of_json, stamps_of
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.propagation.partitioned import WholeOrPart
 from gcnii_dgl.tasks.classes.labels import ClassLabels
 from gcnii_dgl.tasks.classes.numbering import (
     class_key,
@@ -21,7 +22,7 @@ from gcnii_dgl.tasks.classes.numbering import (
 _CORRECTED_SHARE = 0.1
 
 
-def labels_of(graph: Any) -> ClassLabels:
+def labels_of(graph: WholeOrPart) -> ClassLabels:
     """The labels, with the names that they were loaded with unless they were renumbered since.
 
     Where graphs that were loaded apart have been joined, their classes are matched by name.
@@ -79,7 +80,7 @@ def _joined(label: np.ndarray, named: list[tuple[Any, np.ndarray]]) -> ClassLabe
     return ClassLabels(joined, names, key_of_json(names))
 
 
-def labels_for(schema: Schema, graph: Any, outputs: int = 0) -> ClassLabels:
+def labels_for(schema: Schema, graph: WholeOrPart, outputs: int = 0) -> ClassLabels:
     """The graph's labels, numbered as the model's classes. Classes that it lacks come last.
 
     `outputs` is the model's width, where that is known.
@@ -106,7 +107,7 @@ def labels_for(schema: Schema, graph: Any, outputs: int = 0) -> ClassLabels:
     return ClassLabels(values, names, schema.numbering)
 
 
-def labels_to_train_on(schema: Schema, graph: Any) -> ClassLabels:
+def labels_to_train_on(schema: Schema, graph: WholeOrPart) -> ClassLabels:
     """The labels for a trained model. Where neither side names its classes, numbers stay."""
     labels = labels_of(graph)
     if schema.classes or labels.numbering not in (0, schema.numbering):

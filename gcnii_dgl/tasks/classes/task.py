@@ -15,6 +15,7 @@ from gcnii_dgl.data.meaning.labels import Labels
 from gcnii_dgl.data.meaning.schema import IF_RESET, Schema
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.propagation.partitioned import WholeOrPart
 from gcnii_dgl.tasks.base import Judged, Task, TaskOptions, at_least_float32
 from gcnii_dgl.tasks.classes import in_graphs, in_tables
 from gcnii_dgl.tasks.classes.labels import ClassLabels
@@ -67,7 +68,7 @@ class Classification(Task):
         return ClassLabels(*array_labels(values, request.options, request.schema, where))
 
     @classmethod
-    def in_graph(cls, graph: Any, schema: Schema) -> Labels:
+    def in_graph(cls, graph: WholeOrPart, schema: Schema) -> Labels:
         if schema.is_trained:
             return in_graphs.labels_to_train_on(schema, graph)
         return in_graphs.labels_of(graph)
@@ -83,7 +84,7 @@ class Classification(Task):
         if not asked.task and labels.classes() is not None and are_measurements(present):
             raise measurements_refused("The graph's labels", present)
 
-    def to_score(self, graph: Any, schema: Schema, outputs: int) -> Labels:
+    def to_score(self, graph: WholeOrPart, schema: Schema, outputs: int) -> Labels:
         return in_graphs.labels_for(schema, graph, outputs)
 
     def check_can_score(self, labels: Labels, outputs: int, where: str) -> None:

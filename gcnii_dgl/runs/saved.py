@@ -50,7 +50,8 @@ def save(model: nn.Module, record: dict[str, Any], folder: Path) -> None:
     """Write a run, or replace one, in a folder that the caller has `claimed`."""
     schema = schema_of(model)
     seen = {key: torch.from_numpy(getattr(schema.seen, name)) for key, name in _SEEN.items()}
-    tensors = standalone(model.state_dict() | seen)
+    # Older versions of safetensors cannot read an empty tensor back.
+    tensors = standalone(model.state_dict() | {k: v for k, v in seen.items() if v.numel()})
     weights = safetensors.torch.save(tensors)
     checksum = hashlib.sha256(weights).hexdigest()
     is_ours = is_built_by_its_settings(model)

@@ -54,6 +54,7 @@ def test_scores_are_in_the_users_units_in_each_way_of_batching(options):
     run = fit(graph, task="regression", **SMALL, **options)
     test = graph.ndata["test_mask"]
     true, predicted = graph.ndata["label"][test], predict(run.model, graph)[test, 0]
+    true, predicted = true.numpy(), predicted.double().numpy()
     assert run.test_r2 == pytest.approx(metrics.r2_score(true, predicted), abs=1e-5)
     assert run.test_mae == pytest.approx(metrics.mean_absolute_error(true, predicted), 1e-4)
     assert run.test_rmse**2 == pytest.approx(metrics.mean_squared_error(true, predicted), 1e-4)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gcnii_dgl.data.columns import dates, numbers, text, vectors
 from gcnii_dgl.data.columns.names import may_be_a_key, why_no_feature
-from gcnii_dgl.data.formats.table import Table, key_of
+from gcnii_dgl.data.formats.table import Table, is_nested, key_of
 from gcnii_dgl.data.meaning.features import WIDE, Identity, Source, as_tensor, indicators
 from gcnii_dgl.data.meaning.labels import Labels
 from gcnii_dgl.data.meaning.origin import Encoding
@@ -143,7 +143,9 @@ class Columns(Source):
             if seldom_repeats and not is_named:
                 return "text whose words never repeat"
         self._parsed[position] = np.where(is_filled[codes], codes, np.nan)
-        ranked = sorted(zip(-counts[counts > 0], texts.filter(counts > 0).to_pylist(), strict=True))
+        ranked = sorted(
+            zip(-counts[counts > 0], texts.filter(pa.array(counts > 0)).to_pylist(), strict=True)
+        )
         return {"type": "category", "categories": sorted(n for _, n in ranked[:_MAX_CATEGORIES])}
 
     def _check_is_feature(self, position: int, rule: Rule) -> None:
@@ -234,7 +236,7 @@ def _why_unreadable(kind: pa.DataType) -> str | None:
     if any(is_kind(kind) for is_kind in binary):
         return "binary"
     inner = kind.value_type if vectors.is_list(kind) else kind
-    return "nested" if pa.types.is_nested(inner) else None
+    return "nested" if is_nested(inner) else None
 
 
 def _all_new(where: str, name: str, what: str, known: list[str]) -> InputError:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcnii_dgl.data.formats.table import NUMBER, Table, blanked
+from gcnii_dgl.data.formats.table import NUMBER, Table, blanked, is_nested
 from gcnii_dgl.errors import InputError
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?", "-", ".")
@@ -38,7 +38,7 @@ def plain_numbers(table: Table, position: int, decimal: str | None) -> Numbers |
     """The column's numbers if Arrow reads them as they are, which is quick, and else None."""
     column = table.columns[position]
     if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
-        if decimal == "," or pa.types.is_nested(column.type):
+        if decimal == "," or is_nested(column.type):
             return None
         column = table.text(position)
     try:

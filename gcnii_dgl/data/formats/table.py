@@ -39,6 +39,11 @@ def is_number(text: str) -> bool:
     return bool(re.fullmatch(NUMBER, text))
 
 
+def is_nested(kind: pa.DataType) -> bool:
+    """True for lists and records. Arrow 14's own test misses lists of a fixed size."""
+    return kind.num_fields > 0
+
+
 def blanked(column: pa.ChunkedArray, where: pa.ChunkedArray) -> pa.ChunkedArray:
     """The column with nulls where the mask is true. Before Arrow 24, a scalar null garbles text."""
     return pc.if_else(where, pa.nulls(len(column), column.type), column)

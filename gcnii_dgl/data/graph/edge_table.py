@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from gcnii_dgl.data.columns import names
 from gcnii_dgl.data.columns.numbers import Numbers, is_mostly_numbers, numbers_in
 from gcnii_dgl.data.formats.found import Request
-from gcnii_dgl.data.formats.table import Table, is_number, key_of, words_of
+from gcnii_dgl.data.formats.table import Table, is_nested, is_number, key_of, words_of
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.errors import InputError
 
@@ -112,7 +112,7 @@ def _check_one_kind(edges: Table, options: DataOptions) -> None:
 def _check_no_likelier_ends(edges: Table, free: list[int]) -> None:
     """Where nothing names the ends, refuse the first two columns if two others fit better."""
     ends = edges.roles["source"], edges.roles["target"]
-    plain = (at for at in free if at in ends or not pa.types.is_nested(edges.columns[at].type))
+    plain = (at for at in free if at in ends or not is_nested(edges.columns[at].type))
     cells = {at: set(edges.text(at)[:_COMPARED_ROWS].to_pylist()) for at in {*plain, *ends}}
     named = [
         [at for at in free if words & set(words_of(edges.names[at]))] for words in names.END_WORDS
@@ -145,7 +145,7 @@ def _check_other_columns(edges: Table) -> None:
     is_numeric = [
         is_mostly_numbers(edges.text(at)[:1000])
         for at in range(len(edges.names))[:5]
-        if not pa.types.is_nested(edges.columns[at].type)
+        if not is_nested(edges.columns[at].type)
     ]
     if (len(edges) > 2 and is_binary) or is_numeric == [False, *[True] * 4]:
         raise InputError(

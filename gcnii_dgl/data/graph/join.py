@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gcnii_dgl.data.formats.found import Arrays, Request
-from gcnii_dgl.data.formats.table import Table, key_of
+from gcnii_dgl.data.formats.table import Table, is_nested, key_of
 from gcnii_dgl.data.graph import edge_table, node_table
 from gcnii_dgl.data.graph.lookup import numbers_of
 from gcnii_dgl.errors import InputError
@@ -81,7 +81,7 @@ def _possible_ids(nodes: Table, request: Request) -> pa.ChunkedArray:
     if position is not None or nodes.index is None:
         return nodes.text(position or 0)
     both = replace(nodes, columns=[nodes.columns[0], nodes.index], names=[nodes.names[0], ""])
-    plain = [at for at, column in enumerate(both.columns) if not pa.types.is_nested(column.type)]
+    plain = [at for at, column in enumerate(both.columns) if not is_nested(column.type)]
     return pa.chunked_array([chunk for at in plain for chunk in both.text(at).chunks], pa.string())
 
 

@@ -10,7 +10,7 @@ from gcnii_dgl.data.columns import names
 from gcnii_dgl.data.columns.numbers import is_mostly_numbers, numbers_in
 from gcnii_dgl.data.formats.found import Arrays, Request
 from gcnii_dgl.data.formats.matrices import from_matrix
-from gcnii_dgl.data.formats.table import Table, is_number
+from gcnii_dgl.data.formats.table import Table, is_nested, is_number
 from gcnii_dgl.errors import InputError
 
 _UNMISTAKABLE = 5  # No list of edges has this many columns of numbers, and as many rows.
@@ -69,9 +69,7 @@ def _square(table: Table) -> tuple[Table, int, list[str] | None, list[str] | Non
         return None
     across = table.names[first:] if table.has_header else None
     if first:
-        return (
-            None if pa.types.is_nested(table.columns[0].type) else (table, 1, across, _ids(table))
-        )
+        return None if is_nested(table.columns[0].type) else (table, 1, across, _ids(table))
     index = table.index and _ids(replace(table, columns=[table.index]))
     return table, 0, across, index if index != list(map(str, range(len(table)))) else None
 
@@ -81,7 +79,7 @@ def _ids(table: Table) -> list[str]:
 
 
 def _has_numbers(table: Table, position: int) -> bool:
-    if pa.types.is_nested(table.columns[position].type):
+    if is_nested(table.columns[position].type):
         return False
     cells = table.text(position)
     return (

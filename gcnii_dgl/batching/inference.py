@@ -17,12 +17,12 @@ from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.propagation import propagation_of
 from gcnii_dgl.propagation.partitioned import GraphPart
 
-_BATCH_ELEMENTS = 1 << 25
+BATCH_ELEMENTS = 1 << 25
 
 
 def default_batch_size(model: LayeredModel, features: Features) -> int:
     """How many rows of features to read at a time. Small graphs take one pass."""
-    return max(1, _BATCH_ELEMENTS // max(model.widest, 0 if features.is_sparse else features.width))
+    return max(1, BATCH_ELEMENTS // max(model.widest, 0 if features.is_sparse else features.width))
 
 
 @torch.no_grad()

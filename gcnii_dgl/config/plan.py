@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from gcnii_dgl.batching.clusters import MAX_BORDER
+from gcnii_dgl.batching.inference import BATCH_ELEMENTS
 from gcnii_dgl.config.options import Options
 from gcnii_dgl.config.resolved import Settings
 from gcnii_dgl.errors import InputError
@@ -19,8 +20,9 @@ _NEIGHBOR_BATCH, _CLUSTER_BATCH, _SMALLEST_BATCH = 1024, 16_384, 64
 _FANOUTS = (10, 10, 10)
 # Matrices of (nodes, width) beside those that are kept for each layer, spares included.
 _TRAINING_MATRICES, _INFERENCE_MATRICES, _UNFUSED_INFERENCE_MATRICES = 10, 4, 9
-# Bytes for each edge: to build and hold the operator, and to sample or partition as well.
-_EDGE_BYTES, _SAMPLED_EDGE_BYTES = 32, 80
+# Bytes for each edge: to build and hold the operator, and to partition as well, or to hold all
+# of DGL's formats for sampling.
+_EDGE_BYTES = {"full": 32, "cluster": 80, "neighbor": 128}
 # A parameter has its gradient, Adam's two moments, the best value and a checkpoint.
 _PARAMETER_COPIES = 8
 _USUAL_WIDTH, _PROBED_WIDTH = 64, 16
@@ -63,14 +65,16 @@ def estimate(options: Settings, data: TrainingData, shape: Shape) -> float:
     )
     training = (kept + _TRAINING_MATRICES * rows[0]) * shape.width + rows[0] * inputs
     matrices = _INFERENCE_MATRICES if is_on_cpu else _UNFUSED_INFERENCE_MATRICES
-    floats = max(training, matrices * nodes * shape.width) + 4 * nodes * data.task.outputs
+    rows_read = min(nodes, BATCH_ELEMENTS // max(features.width, shape.width))
+    inference = matrices * nodes * shape.width + rows_read * inputs
+    floats = max(training, inference) + 4 * nodes * data.task.outputs
     floats += _PARAMETER_COPIES * shape.parameters
     if options.batching == "full" and not features.is_sparse:
         # Every graph's features are uploaded once, and the others' scaled copies are kept too.
         every = sum(each.features.whole.numel() for each in data.graphs)
         floats += every * (not is_on_cpu)
         floats += (every - nodes * features.width) * bool(options.scale_features)
-    per_edge: float = _EDGE_BYTES if options.batching == "full" else _SAMPLED_EDGE_BYTES
+    per_edge: float = _EDGE_BYTES[options.batching or "full"]
     per_edge += (48 + shape.width / 2) * weighted
     return _FLOAT * floats + edges * per_edge + _basis_bytes(nodes, shape.eigenvectors)
 

@@ -17,6 +17,7 @@ from gcnii_dgl.tasks.training_data import TrainingData
 
 _MOST_COMPONENTS, _LEAST_COMPONENTS, _COMPONENT_ELEMENTS = 128, 16, 1 << 24
 _PROBED_LABELS, _PROBED_EDGES = 5000, 100_000
+_EDGES_AT_A_TIME = 4096
 _FAR_HOPS, _FAR_ALPHA = 8, 0.1
 _RIDGES = np.logspace(-2, 2, 9)
 
@@ -73,7 +74,8 @@ def _likeness(rows: Tensor, data: LabelledGraph) -> float:
     if not (others := sources != targets).any():
         return 0.0
     rows = torch.nn.functional.normalize(rows)
-    cosines = (rows[sources[others]] * rows[targets[others]]).sum(1)
+    pairs = torch.stack([sources[others], targets[others]]).split(_EDGES_AT_A_TIME, 1)
+    cosines = torch.cat([(rows[first] * rows[second]).sum(1) for first, second in pairs])
     return round(float(cosines.mean() - rows.mean(0).square().sum()), 3)
 
 

@@ -112,6 +112,7 @@ class Job:
 
     def _planned_feed(self) -> Feed:
         data, team = self.data, self.team
+        return_freed_memory()  # What choosing the defaults used must not stay under training's.
         shape = shape_of(self.own, self.options, data.num_features, data.task.outputs)
         plans = team.each(lambda: plan(self.options, data, shape, team))
         planned, line = max(plans, key=lambda p: (bool(p[0].recompute), -(p[0].batch_size or 0)))

@@ -150,7 +150,7 @@ def test_mapped_features_are_read_in_batches(tmp_path, monkeypatch, dtype):
 
     sizes, rows = [], Features.rows
     monkeypatch.setattr(Features, "rows", lambda *a: sizes.append(len(rows(*a))) or rows(*a))
-    monkeypatch.setattr("gcnii_dgl.batching.inference._BATCH_ELEMENTS", 16 * 80)
+    monkeypatch.setattr("gcnii_dgl.batching.inference.BATCH_ELEMENTS", 16 * 80)
     monkeypatch.setattr("gcnii_dgl.batching.features._SAMPLED_ELEMENTS", 8 * 100)
     monkeypatch.setattr("gcnii_dgl.batching.features._MIN_SAMPLED_ROWS", 1)
     run = fit(graph, layers=2, hidden=16, epochs=25, batching="cluster", batch_size=60)

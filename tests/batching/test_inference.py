@@ -34,7 +34,7 @@ def test_embeddings(dtype):
 
 
 def test_features_of_a_large_graph_are_encoded_in_batches(monkeypatch):
-    monkeypatch.setattr("gcnii_dgl.batching.inference._BATCH_ELEMENTS", 16 * 50)
+    monkeypatch.setattr("gcnii_dgl.batching.inference.BATCH_ELEMENTS", 16 * 50)
     graph, model = communities(), GCNII(8, 16, 3, num_layers=4)
     graph.edata["weight"] = weights = torch.rand(graph.num_edges())
     expected = dense_model(model, dense_operator(graph, weights), graph.ndata["feat"])

@@ -77,7 +77,7 @@ def test_predicting_in_batches_equals_calling_the_model(kind, method):
         model.register_forward_hook(lambda _, __, out: out - out.mean(0))
     expected = model(graph, graph.ndata["feat"]).detach()
     assert_close(predict(model, graph, 50), expected)
-    with patch("gcnii_dgl.batching.inference._BATCH_ELEMENTS", 400):  # As on a large graph.
+    with patch("gcnii_dgl.batching.inference.BATCH_ELEMENTS", 400):  # As on a large graph.
         assert_close(predict(model, graph), expected)
     table = predict_table(model, graph, embeddings=True)
     assert table.label.astype(int).tolist() == expected.argmax(1).tolist()

@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from gcnii_dgl.nn.gcnii import GCNII as GCNII
     from gcnii_dgl.nn.gcnii import GCNIIConv as GCNIIConv
     from gcnii_dgl.nn.layered import LayeredModel as LayeredModel
+    from gcnii_dgl.nn.resgcnii import ResGCNII as ResGCNII
+    from gcnii_dgl.nn.resgcnii import ResGCNIIConv as ResGCNIIConv
     from gcnii_dgl.nn.response import frequency_response as frequency_response
     from gcnii_dgl.nn.spectral import FourierBasis as FourierBasis
     from gcnii_dgl.nn.spectral import SpectralCNN as SpectralCNN
@@ -75,6 +77,8 @@ _MODULES = {
     "InputError": "errors",
     "LayeredModel": "nn.layered",
     "PeerLostError": "errors",
+    "ResGCNII": "nn.resgcnii",
+    "ResGCNIIConv": "nn.resgcnii",
     "Run": "runs.run",
     "SpectralCNN": "nn.spectral",
     "SpectralConv": "nn.spectral",

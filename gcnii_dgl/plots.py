@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,10 @@ with needs_extra("matplotlib"):
 Models = nn.Module | Run | Mapping[str, nn.Module | Run]
 _MAX_NAME, _MAX_NAMED_CLASSES, _MAX_NUMBERED_CLASSES = 28, 40, 15
 _FIGURE: dict[str, Any] = {"figsize": (6.4, 4.2), "layout": "constrained"}
+_START = 0.1  # Of a run's epochs.
+# Okabe and Ito's, which colour-blind readers can tell apart. Markers differ too.
+_LINE_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
+_MARKERS = "os^Dv"
 _EMBEDDED_NODES, _COLOURS, _MAX_CURVES, _MAX_POINTS = 1500, 20, 10, 5000
 
 
@@ -45,17 +50,27 @@ def plot_history(run: Run, metric: str = "loss", ax: Axes | None = None) -> Axes
     else:
         _format_scores(ax, run.task)
     ax.plot(history[f"val_{metric}"].dropna(), color="C1", label="validation")
+    _leave_out_the_start(ax, run.kept.best_epoch)
     ax.axvline(run.kept.best_epoch, color="0.5", linestyle=":", label="kept epoch")
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     return _labelled(ax, "epoch", "loss" if metric == "loss" else run.task.title(metric))
 
 
+def _leave_out_the_start(ax: Axes, kept_epoch: int) -> None:
+    """Fit the vertical axis to the later epochs, which the first few would flatten."""
+    points = np.vstack([line.get_xydata() for line in ax.lines])
+    later = points[points[:, 0] >= min(kept_epoch, _START * points[:, 0].max()), 1]
+    if len(later) and (room := np.ptp(later) / 2):
+        low, high = ax.get_ylim()
+        ax.set_ylim(max(low, later.min() - room), min(high, later.max() + room))
+
+
 def plot_depth(
     runs: Iterable[Run] | Mapping[str, Iterable[Run]] | pd.DataFrame, ax: Axes | None = None
 ) -> Axes:
-    """Accuracy against depth, with a line for each model or name, and a band for repeated runs.
+    """The runs' metric against depth, with a line for each model or name, and a band for repeats.
 
-    It shows test accuracy if every run has one. A table has the columns model, layers and accuracy.
+    It shows test scores if every run has them. A table has the columns model, layers and accuracy.
     """
     title, task = "accuracy", None
     if not isinstance(runs, pd.DataFrame):
@@ -72,18 +87,24 @@ def plot_depth(
         named = [(name or run.options.model, run) for name, run in named]
         split = "val" if any(not run.scores("test") for _, run in named) else "test"
         task = named[0][1].task
-        title = f"{split.replace('val', 'validation')} {task.title(task.metrics[0])}"
-        rows = [(n, r.model.num_layers, score) for n, r in named for score in r.scores(split)]
+        title = f"{split.replace('val', 'validation')} {task.title(task.metric)}"
+        rows = [
+            (n, r.model.num_layers, score)
+            for n, r in named
+            for score in r.scores(split, task.metric)
+        ]
         runs = pd.DataFrame(rows, columns=["model", "layers", "accuracy"])
     ax = _axes(ax)
+    styles = zip(cycle(_LINE_COLOURS), cycle(_MARKERS), strict=True)
     for name, group in runs.groupby("model", sort=False):
+        colour, marker = next(styles)
         scores = group.groupby("layers").accuracy.agg(["mean", "min", "max"])
-        (line,) = ax.plot(scores["mean"], marker="o", label=_plain(name))
+        ax.plot(scores["mean"], color=colour, marker=marker, label=_plain(name))
         ax.fill_between(
             scores.index,
             scores["min"],
             scores["max"],
-            color=line.get_color(),
+            color=colour,
             alpha=0.15,
             linewidth=0,
         )

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gcnii_dgl.batching.features import Features
+from gcnii_dgl.batching.known import KnownLabels, hidden_at_random
 from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.nn.units import raw_outputs
 from gcnii_dgl.propagation.messages import dgl_runs_on
@@ -22,6 +23,10 @@ class LabelledGraph:
     edge_weight: Tensor | None
     label: Tensor
     nodes: dict[str, Tensor]  # Of the splits that have any in this graph.
+    known: KnownLabels | None = None  # The training labels, for a model that takes them.
+
+    def known_rows(self, nodes: Tensor | slice = slice(None)) -> Tensor | None:
+        return self.known and self.known.rows(nodes)
 
     @property
     def is_part(self) -> bool:
@@ -34,13 +39,20 @@ class Batch(NamedTuple):
     edge_weight: Any
     rows: Tensor  # For each label, the row or rows of the model's output that the task reads.
     label: Tensor
+    known: Tensor | None = None  # The labels that are inputs, with a row for each of feat's.
     ends_step: bool = True  # Otherwise its gradient joins the next batch's.
 
     def to(self, device: torch.device) -> "Batch":
         """The batch with its node data on a device. An operator moves the graph itself."""
-        return self._replace(
-            feat=self.feat.to(device), rows=self.rows.to(device), label=self.label.to(device)
-        )
+        moved = ("feat", "rows", "label", "known")
+        return self._replace(**{name: _moved(getattr(self, name), device) for name in moved})
+
+    def for_training(self) -> "Batch":
+        """The batch with some of its labels as inputs, and only the others to learn from."""
+        if self.known is None:
+            return self
+        known, is_hidden = hidden_at_random(self.known, self.rows)
+        return self._replace(known=known, rows=self.rows[is_hidden], label=self.label[is_hidden])
 
     def held_on(self, device: torch.device, is_plain: bool) -> "Batch":
         """The batch moved to a device for good, so that nothing is uploaded twice."""
@@ -59,7 +71,12 @@ def device_of(model: nn.Module) -> torch.device:
 
 
 def call(
-    model: nn.Module, graph: Any, feat: Tensor, edge_weight: Any, method: Callable | None = None
+    model: nn.Module,
+    graph: Any,
+    feat: Tensor,
+    edge_weight: Any,
+    known: Tensor | None = None,
+    method: Callable | None = None,
 ) -> Tensor:
     """The model's output, or its `method`'s, on its own device.
 
@@ -68,7 +85,8 @@ def call(
     device = device_of(model)
     if not is_plain(model):
         graph, edge_weight = _moved_structure(graph, edge_weight, device)
-    keywords = {} if edge_weight is None else {"edge_weight": edge_weight}
+    inputs = {"edge_weight": edge_weight, "known": _moved(known, device)}
+    keywords = {name: value for name, value in inputs.items() if value is not None}
     with raw_outputs(model):
         return (model if method is None else method)(graph, feat.to(device), **keywords)
 
@@ -95,4 +113,5 @@ def in_random_order(feeds: Sequence[Feed]) -> Feed:
 
 def whole_graph(data: LabelledGraph, split: str, device: torch.device) -> Batch:
     nodes = data.nodes[split]
-    return Batch(data.graph, data.features.on(device), data.edge_weight, nodes, data.label[nodes])
+    feat = data.features.on(device)
+    return Batch(data.graph, feat, data.edge_weight, nodes, data.label[nodes], data.known_rows())

@@ -58,3 +58,11 @@ class Features:
             )
         chosen = self._by_row[nodes if isinstance(nodes, slice) else nodes.numpy()]
         return csr_tensor(chosen.indptr, chosen.indices, chosen.data, chosen.shape)
+
+
+def stacked(samples: list[Tensor]) -> np.ndarray | sp.csr_matrix:
+    """The rows of several matrices as one, which is sparse if any of them is."""
+    matrices = [as_matrix(each, keeps_float64=True) for each in samples]
+    if any(map(sp.issparse, matrices)):
+        return sp.vstack(list(map(sp.csr_matrix, matrices)))
+    return np.vstack(matrices)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from gcnii_dgl.batching.batch import call, device_of
 from gcnii_dgl.batching.features import Features
+from gcnii_dgl.batching.known import KnownLabels
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.buffers import new_matrix
 from gcnii_dgl.kernels.launch import covers
@@ -33,6 +34,7 @@ def infer(
     edge_weight: Tensor | None,
     batch_size: int | None = None,
     embeddings: bool = False,
+    known: KnownLabels | None = None,
 ) -> Tensor:
     """Every node's logits or embedding. It holds three matrices of (nodes, width), and a batch.
 
@@ -50,23 +52,25 @@ def infer(
                 "and embeddings need. Leave them out, or derive it from LayeredModel."
             )
         method = model.embed if isinstance(model, Model) and embeddings else None
-        return call(model, graph, features.on(device), edge_weight, method)
+        return call(model, graph, features.on(device), edge_weight, None, method)
     nodes, size = graph.num_nodes(), batch_size or default_batch_size(model, features)
     if nodes <= size or not is_plain(model):
-        return call(
-            model, graph, features.on(device), edge_weight, model.embed if embeddings else None
-        )
+        inputs = graph, features.on(device), edge_weight, known and known.rows()
+        return call(model, *inputs, model.embed if embeddings else None)
 
     batches = [slice(first, min(first + size, nodes)) for first in range(0, nodes, size)]
-    hidden = initial = _by_batch(
-        lambda rows: model.encode(model.scaled(features.rows(rows).to(device))), batches
-    )
+    operator = propagation_of(graph, edge_weight, model.self_loops)
+
+    def start(rows: slice) -> Tensor:
+        feat, scale = features.rows(rows).to(device), operator.scale_on(device)[rows]
+        return model.initial(feat, scale, known and known.rows(rows))
+
+    hidden = initial = _by_batch(start, batches)
     depth = model.num_steps
     # Fused layers hold no more than batches would, and are faster.
     if batch_size is None:
         hidden = model.steps(0, [graph] * depth, initial, initial, [edge_weight] * depth)
     else:
-        operator = propagation_of(graph, edge_weight, model.self_loops)
         parts = {
             rows.start: operator.block(torch.arange(rows.start, rows.stop)) for rows in batches
         }

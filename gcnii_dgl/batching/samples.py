@@ -24,4 +24,5 @@ def batch_of(data: LabelledGraph, sample: Any, nodes: Tensor, rows: Tensor) -> B
         is_blocks = isinstance(sample, list)
         weights = [b.edata["weight"] for b in sample] if is_blocks else sample.edata["weight"]
     nodes = nodes.to(torch.int64)
-    return Batch(sample, data.features.rows(nodes), weights, rows, data.label[nodes[rows]])
+    feat = data.features.rows(nodes)
+    return Batch(sample, feat, weights, rows, data.label[nodes[rows]], data.known_rows(nodes))

@@ -1,5 +1,6 @@
 """From options to a model."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from gcnii_dgl.config.resolved import Settings
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import is_plain, was_rewritten
+from gcnii_dgl.tasks.training_data import TrainingData
 
 CLASSES: dict[str, type[Model]] = {
     entry.class_name: getattr(gcnii_dgl, entry.class_name) for entry in MODELS.values()
@@ -27,22 +29,29 @@ def name_of(model: nn.Module) -> str:
     return next(fitting, "gcnii")
 
 
-def build_model(options: Settings, in_feats: int, out_feats: int) -> nn.Module:
+def build_model(options: Settings, data: TrainingData) -> nn.Module:
     entry = MODELS[options.model]
     taken = entry.settings.keys() & MODEL_OPTIONS
     arguments = entry.arguments({name: getattr(options, name) for name in taken})
-    sizes = in_feats, arguments.pop("hidden"), out_feats, arguments.pop("layers")
+    if arguments.pop("label_inputs", False):
+        arguments["label_feats"] = data.task.label_feats
+    bins = arguments.pop("bins", 0)
+    ramps = data.ramps(bins, bool(options.scale_features)) if bins else None
+    if ramps:
+        arguments["ramp_feats"] = len(ramps)
+    sizes = data.num_features, arguments.pop("hidden"), data.task.outputs, arguments.pop("layers")
     build: Callable[..., Model] = CLASSES[entry.class_name]
-    return build(*sizes, **arguments)
+    model = build(*sizes, **arguments)
+    if ramps:
+        model.ramps = copy.deepcopy(ramps)
+    return model
 
 
-def shape_of(
-    model: nn.Module | None, options: Settings, in_feats: int, out_feats: int
-) -> Shape | None:
+def shape_of(model: nn.Module | None, options: Settings, data: TrainingData) -> Shape | None:
     """The shape of the given model, or of the one that the options describe."""
     if model is None:
         with torch.device("meta"):
-            model = build_model(options, in_feats, out_feats)
+            model = build_model(options, data)
     if not isinstance(model, Model):
         return None
     return Shape(
@@ -56,6 +65,7 @@ def shape_of(
         getattr(model, "self_loops", True),
         getattr(model, "recompute", False),
         model.settings.get("eigenvectors", 0) if hasattr(model, "settings") else 0,
+        model.label_feats,
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from gcnii_dgl.config.models import MODELS
+from gcnii_dgl.config.models import MODELS, STEADY
 from gcnii_dgl.config.options import MODEL_OPTIONS, Options, TuneOptions
 from gcnii_dgl.data.files import RUN_FILE, reading
 from gcnii_dgl.data.options import DataOptions
@@ -77,6 +77,7 @@ def _read(path: Path) -> Any:
 def _of_a_run(options: Mapping[str, Any]) -> dict[str, Any]:
     """A run's options, without the class that it names for a model that was given to it."""
     is_built = options["model"] in MODELS
+    options = STEADY | dict(options)
     return {k: v for k, v in options.items() if v is not None and (k != "model" or is_built)}
 
 

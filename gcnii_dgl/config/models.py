@@ -13,7 +13,7 @@ class Entry(NamedTuple):
     class_name: str  # As the package exports it.
     settings: Values  # Every option that it takes, with its value on Cora.
     arguments: Callable[[Values], Values] = dict  # From its options to its constructor's keywords.
-    is_gcnii: bool = False  # GCNII's published settings and rules for depth apply to it.
+    family: str | None = None  # The model whose published settings and rules apply to it.
 
 
 def _star(options: Values) -> Values:
@@ -38,6 +38,19 @@ _GCNII = {
     "layer_decay": 0.01,
     "epochs": 1500,
 }
+_RESIDUAL = {
+    "layers": 4,
+    "hidden": 64,
+    "alpha": 0.1,
+    "dropout": 0.5,
+    "input_dropout": 0.5,
+    "bins": 0,
+    "label_inputs": True,
+    "layer_decay": 0.0,
+    "weight_decay": 0.0,
+    "schedule": "decay",
+    "epochs": 200,
+}
 _KIPF = {
     "layers": 2,
     "hidden": 16,
@@ -46,15 +59,17 @@ _KIPF = {
     "layer_decay": 0.0,
     "epochs": 200,
 }
-_COMMON = {"lr": 0.01, "keep_best": "loss", "weight_decay": 5e-4}
+STEADY = {"schedule": "constant", "validate_every": 1}  # As the papers train, and format 1 did.
+_COMMON = {"lr": 0.01, "keep_best": "loss", "weight_decay": 5e-4} | STEADY
 
 _APPNP = {"layers": 10, "hidden": 64, "alpha": 0.1, "dropout": 0.5, "epochs": 1500}
 _SPECTRAL = {"layers": 2, "hidden": 32, "eigenvectors": 256, "dropout": 0.5, "epochs": 200}
 
-# The settings of the last two are ours, not a paper's.
+# The settings of resgcnii, appnp and spectral are ours, not a paper's.
 MODELS = {
-    "gcnii": Entry("GCNII", _COMMON | _GCNII, is_gcnii=True),
-    "gcnii-star": Entry("GCNII", _COMMON | _GCNII, _star, is_gcnii=True),
+    "gcnii": Entry("GCNII", _COMMON | _GCNII, family="gcnii"),
+    "gcnii-star": Entry("GCNII", _COMMON | _GCNII, _star, family="gcnii"),
+    "resgcnii": Entry("ResGCNII", _COMMON | _RESIDUAL, family="resgcnii"),
     "gcn": Entry("GCN", _COMMON | _KIPF | {"residual": False}),
     "chebnet": Entry(
         "ChebNet", _COMMON | _KIPF | {"order": 2, "compute_lambda_max": False}, _chebnet
@@ -62,3 +77,4 @@ MODELS = {
     "appnp": Entry("APPNP", _COMMON | _APPNP),
     "spectral": Entry("SpectralCNN", _COMMON | _SPECTRAL | {"layer_decay": 5e-4}),
 }
+DEFAULT_MODELS = ("gcnii", "resgcnii")  # Those that the rules choose between.

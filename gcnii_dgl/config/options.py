@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from gcnii_dgl.config.models import MODELS
+from gcnii_dgl.config.models import DEFAULT_MODELS, MODELS
 from gcnii_dgl.data.options import TASKS
 from gcnii_dgl.declare import option
 from gcnii_dgl.errors import InputError
@@ -31,12 +31,17 @@ _search = partial(option, group="Search")
 class Options:
     """What the user asked for. None leaves an option to be resolved, which gives `Settings`."""
 
-    model: str = _model(" | ".join(MODELS), "gcnii", choices=tuple(MODELS))
+    model: str | None = _model(
+        " | ".join(MODELS) + ". Default: gcnii or resgcnii, by the data.", choices=tuple(MODELS)
+    )
     layers: int | None = _model("Number of graph layers.", low=1, high=10_000)
     hidden: int | None = _model("Width of the layers.", low=1, high=65_536)
     alpha: float | None = _model("Share of the initial representation.", low=0, high=1)
     lambda_: float | None = _model("How slowly the weights' share, beta, falls with depth.", low=0)
     dropout: float | None = _model("Dropout rate.", low=0, high=1)
+    input_dropout: float | None = _model("resgcnii: dropout rate of the features.", low=0, high=1)
+    bins: int | None = _model("resgcnii: also cut each number at its quantiles.", low=0, high=256)
+    label_inputs: bool | None = _model("resgcnii: take other nodes' known labels as inputs.")
     beta_schedule: str | None = _model(
         "log: ln(lambda / layer + 1). linear: lambda / layer.", choices=("log", "linear")
     )
@@ -67,10 +72,15 @@ class Options:
         "Weight of a loss that makes every node's prediction sharp and stable under dropout.", low=0
     )
     lr: float | None = _training("Adam's learning rate.", low=0)
+    schedule: str | None = _training(
+        "constant, or decay: the rate warms up, and falls to 0 over the second half of --epochs.",
+        choices=("constant", "decay"),
+    )
     weight_decay: float | None = _training("Decay of all but those in --layer-decay.", low=0)
     layer_decay: float | None = _training("Decay of the graph layers, except a GCN's first.", low=0)
     epochs: int | None = _training("Most epochs to train for.", low=1)
     patience: int | None = _training("Stop after this many epochs with no gain.", low=1)
+    validate_every: int | None = _training("Least epochs from one validation to the next.", low=1)
     keep_best: str | None = _training(
         "Keep the epoch with the best validation loss, or any --metric.", choices=("loss", *METRICS)
     )
@@ -141,11 +151,18 @@ def settings_text(settings: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items())
 
 
-def check_applicable(options: Options) -> None:
+def possible_models(options: Options) -> list[str]:
+    """The model that is named, or else those of the default ones that take the given options."""
+    models = [options.model] if options.model else list(DEFAULT_MODELS)
     for name in (*MODEL_OPTIONS[1:], "layer_decay"):
-        if getattr(options, name) is not None and name not in MODELS[options.model].settings:
-            takers = [model for model, entry in MODELS.items() if name in entry.settings]
+        value = getattr(options, name)
+        if value is None or (name == "label_inputs" and not value):  # Any model can go without.
+            continue
+        takers = [model for model, entry in MODELS.items() if name in entry.settings]
+        if set(models).isdisjoint(takers):
             raise InputError(
                 f"--{name.rstrip('_').replace('_', '-')} applies to {', '.join(takers)}, not to "
-                f"{options.model}. Leave it out."
+                f"{' or '.join(models)}. Leave it out."
             )
+        models = [model for model in models if model in takers]
+    return models

@@ -41,6 +41,7 @@ class Shape(NamedTuple):
     self_loops: bool = True
     recomputes: bool = False  # As it was built.
     eigenvectors: int = 0
+    label_feats: int = 0
 
 
 def estimate(options: Settings, data: TrainingData, shape: Shape) -> float:
@@ -63,6 +64,7 @@ def estimate(options: Settings, data: TrainingData, shape: Shape) -> float:
         if features.is_sparse
         else features.width * (1 + (options.batching != "full") + bool(options.scale_features))
     )
+    inputs += 2 * shape.label_feats
     training = (kept + _TRAINING_MATRICES * rows[0]) * shape.width + rows[0] * inputs
     matrices = _INFERENCE_MATRICES if is_on_cpu else _UNFUSED_INFERENCE_MATRICES
     rows_read = min(nodes, BATCH_ELEMENTS // max(features.width, shape.width))
@@ -125,6 +127,11 @@ def plan(
     """
     asked, is_part = _with_implied_batching(options, shape), data.graphs[0].is_part
     _check_data(asked, data, team)
+    if shape and shape.label_feats and options.consistency:
+        raise InputError(
+            "--consistency would show each node its own label. Add --no-label-inputs, or leave it "
+            "out."
+        )
     if shape is None:
         asked = asked if asked.batching else replace(asked, batching="full")
         if obstacle := _obstacle(asked, Shape(0, 0, 0, is_layered=False), is_part):

@@ -23,14 +23,14 @@ _GCNII_FULLY_SUPERVISED = {
 
 def published(model: str, name: str | None, fully_supervised: bool) -> Values | None:
     """The settings listed for this model on this named data, or None if there are none."""
-    settings, is_gcnii = MODELS[model].settings, MODELS[model].is_gcnii
+    settings, is_gcnii = MODELS[model].settings, MODELS[model].family == "gcnii"
     if is_gcnii and name == "digits":
         return settings | _DIGITS
     if fully_supervised and is_gcnii and name in _GCNII_FULLY_SUPERVISED:
         layers, alpha, lambda_, decay = _GCNII_FULLY_SUPERVISED[name]
         row = {"layers": layers, "alpha": alpha, "lambda_": lambda_, "dropout": 0.5}
         return settings | row | {"layer_decay": decay, "weight_decay": decay}
-    if fully_supervised or name not in _GCNII_PUBLIC:
+    if fully_supervised or name not in _GCNII_PUBLIC or MODELS[model].family == "resgcnii":
         return None
     if is_gcnii:
         return settings | dict(zip(_PUBLIC_COLUMNS, _GCNII_PUBLIC[name], strict=True))

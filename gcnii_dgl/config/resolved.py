@@ -16,10 +16,13 @@ class Settings(Options):
     The way of batching and the patience are filled in last, by the memory plan.
     """
 
+    model: str = "gcnii"
     lr: float
     weight_decay: float
     epochs: int
     keep_best: str
+    schedule: str = "constant"
+    validate_every: int = 1
     metric: str = "accuracy"
     device: torch.device = torch.device("cpu")  # noqa: RUF009
 

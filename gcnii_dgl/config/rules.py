@@ -1,14 +1,26 @@
 """Settings for a graph that nobody tuned for, from what it and its training labels show."""
 
-from gcnii_dgl.config.models import MODELS, Values
+from gcnii_dgl.config.models import Values
+from gcnii_dgl.config.options import Options
 from gcnii_dgl.config.traits import Traits
 
 _FEW_LABELS = 50  # For each class.
+_MANY_LABELS = 5000  # In all.
 _DENSE_DEGREE = 20
 _WEAK_SIGNAL, _CLEAR_SIGNAL = 0.1, 0.2  # Shares of the labels' variance.
 _UNRELATED = 0.005  # Likeness.
-_LARGE_GRAPH = 100_000  # Nodes.
+_SMALL_GRAPH, _LARGE_GRAPH = 10_000, 100_000  # Nodes.
+_NARROW, _WIDE = 32, 256  # Features.
+_LABELS_FOR_NARROW, _LABELS_FOR_WIDE = 500, 2000  # From which ResGCNII is ahead.
+_LABELS_PER_LAYER = 250
 _MOST_RESIDUAL_LAYERS = 8  # Each one doubles the activations.
+
+
+def model_for(traits: Traits) -> str:
+    """ResGCNII for tables with enough labels. GCNII's smoothing suits words and few labels."""
+    needed = _LABELS_FOR_NARROW if traits.features < _WIDE else _LABELS_FOR_WIDE
+    is_table = not traits.are_words and not _has_few_labels(traits) and traits.labels >= needed
+    return "resgcnii" if is_table else "gcnii"
 
 
 def reach_of(traits: Traits) -> str:
@@ -38,28 +50,32 @@ def _has_few_labels(traits: Traits) -> bool:
     return traits.labels_per_class < _FEW_LABELS
 
 
-def by_rules(traits: Traits, model: str, given_layers: int | None = None) -> Values:
-    """A value for each option. A model takes those that apply to it."""
-    reach, is_few = reach_of(traits), _has_few_labels(traits)
-    is_narrow = traits.features < 32
-    explained = traits.explained or {}
+def for_any_model(traits: Traits, given: Options) -> Values:
+    """A value for each option that most models have. A model takes those that apply to it."""
     # Decay is a prior, which counts for less with each label. Many neighbours also average out
     # noise, while features that say little leave the model much of it to learn.
     prior = min(0.5, max(0.05, 2 / max(traits.degree, 1)))
     if _has_weak_signal(traits):
-        prior = 2.0 if is_few else 5.0
+        prior = 2.0 if _has_few_labels(traits) else 5.0
     decay = float(f"{prior / traits.labels:.2g}")
-    settings: Values = {
+    return {
         "hidden": 64,
         # Dropping one of a few measurements loses what the others cannot make up for.
-        "dropout": 0.1 if is_narrow else 0.3 if traits.features < 256 else 0.5,
+        "dropout": 0.1 if traits.features < _NARROW else 0.3 if traits.features < _WIDE else 0.5,
         "weight_decay": decay,
         "layer_decay": decay,
         "bias": True,
         "epochs": 500,
     }
-    if not MODELS[model].is_gcnii:
-        return settings
+
+
+def for_gcnii(traits: Traits, given: Options) -> Values:
+    reach, is_few, explained = reach_of(traits), _has_few_labels(traits), traits.explained or {}
+    settings: Values = for_any_model(traits, given)
+    settings |= {"schedule": "decay", "epochs": 300}
+    settings["lr"] = 0.02 if traits.labels < _MANY_LABELS else 0.04
+    # Validation costs a third of a step. On a small graph the best epoch is early and brief.
+    settings["validate_every"] = 1 if traits.nodes < _SMALL_GRAPH else 2
     if reach == "own":
         alpha = 0.9 if explained["own"] >= _CLEAR_SIGNAL or _edges_are_noise(traits) else 0.3
         settings |= {"layers": 2, "alpha": alpha, "lambda_": 1.5}
@@ -72,10 +88,32 @@ def by_rules(traits: Traits, model: str, given_layers: int | None = None) -> Val
     else:
         layers = 4 if traits.degree > _DENSE_DEGREE else 8
         settings |= {"layers": layers, "alpha": 0.1, "lambda_": 0.5}
-    if is_narrow and not is_few:  # A few measurements combine in ways that need more layers.
+    # A few measurements combine in ways that need more layers.
+    if traits.features < _NARROW and not is_few:
         settings |= {"layers": max(4, settings["layers"]), "lambda_": 1.5}
-        settings["residual"] = (given_layers or 0) <= _MOST_RESIDUAL_LAYERS
+        settings["residual"] = (given.layers or 0) <= _MOST_RESIDUAL_LAYERS
     return settings
+
+
+def for_resgcnii(traits: Traits, given: Options) -> Values:
+    """Deep where further hops still reach new nodes, and there are labels to learn that from."""
+    useful = min(2 * (traits.distance or 0), traits.labels / _LABELS_PER_LAYER)
+    layers = given.layers or min(24, max(4, 2 * round(useful / 2)))
+    is_narrow, classes = traits.features < _NARROW, traits.labels / max(traits.labels_per_class, 1)
+    hidden = given.hidden or (32 if is_narrow and classes <= 8 else 64)
+    decay = float(f"{1 / traits.labels:.2g}")
+    return {
+        "layers": layers,
+        "hidden": hidden,
+        "dropout": 0.15 if is_narrow else 0.3,
+        "input_dropout": 0.0 if is_narrow else 0.1 if traits.features < _WIDE else 0.3,
+        "bins": 8,
+        "epochs": 200 if layers < 12 else 300,
+        "validate_every": 5,
+        "lr": float(f"{0.015 * min(1, 32 / hidden) ** 0.6:.2g}"),
+        "weight_decay": decay,
+        "layer_decay": decay,
+    }
 
 
 def wants_consistency(traits: Traits) -> bool:

@@ -1,6 +1,6 @@
 """What a graph and its training labels show, for the rules that choose the defaults."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.features import Features
+from gcnii_dgl.batching.reach import hops_from
 from gcnii_dgl.data.meaning.features import learns_embeddings
 from gcnii_dgl.kernels.sparse_input import as_matrix
 from gcnii_dgl.nn.scaling import FeatureScaling
@@ -17,7 +18,7 @@ from gcnii_dgl.tasks.training_data import TrainingData
 
 _MOST_COMPONENTS, _LEAST_COMPONENTS, _COMPONENT_ELEMENTS = 128, 16, 1 << 24
 _PROBED_LABELS, _PROBED_EDGES = 5000, 100_000
-_EDGES_AT_A_TIME = 4096
+_EDGES_AT_A_TIME, _SEARCHES = 4096, 3
 _FAR_HOPS, _FAR_ALPHA = 8, 0.1
 _RIDGES = np.logspace(-2, 2, 9)
 
@@ -35,20 +36,41 @@ class Traits:
     explained: dict[str, float] | None = None
     # How much higher the cosine of two nodes' features is for neighbours than for any two.
     likeness: float | None = None
+    are_words: bool = False  # The features are a bag of words, or learned for each node.
+    distance: float | None = None  # The mean number of hops between two connected nodes.
 
 
-def traits_of(data: TrainingData, probe: bool) -> Traits:
+def traits_of(data: TrainingData) -> Traits:
+    """The traits that cost little. `with_probe` and `with_distance` add the others."""
     if data.stored_traits:
         return Traits(**data.stored_traits)
     label, graphs = data.labels("train"), [each.graph for each in data.graphs]
     nodes = sum(graph.num_nodes() for graph in graphs)
-    figures: tuple = ()
-    if probe and not learns_embeddings(data.schema.encoding):
-        largest = max(data.having("train"), key=lambda each: len(each.nodes["train"]))
-        figures = _probed(largest, data.scaling, data.task)
     degree = round(sum(graph.num_edges() for graph in graphs) / nodes, 2)
     per_class = data.task.labels_per_class(label)
-    return Traits(nodes, degree, data.num_features, len(label), per_class, *figures)
+    are_words = learns_embeddings(data.schema.encoding) or bool(data.scaling.unit_rows)
+    return Traits(nodes, degree, data.num_features, len(label), per_class, are_words=are_words)
+
+
+def with_probe(traits: Traits, data: TrainingData) -> Traits:
+    if data.stored_traits or learns_embeddings(data.schema.encoding):
+        return traits
+    explained, likeness = _probed(_most_labelled(data), data.scaling, data.task)
+    return replace(traits, explained=explained, likeness=likeness)
+
+
+def with_distance(traits: Traits, data: TrainingData) -> Traits:
+    if data.stored_traits:
+        return traits
+    one = _most_labelled(data)
+    edges, nodes = propagation_of(one.graph, one.edge_weight).adjacency, one.nodes["train"]
+    starts = nodes[np.random.default_rng(0).permutation(len(nodes))[:_SEARCHES]]
+    hops = np.concatenate([hops_from(edges, start)[1] for start in starts.split(1)])
+    return replace(traits, distance=round(float(hops.mean()), 1))
+
+
+def _most_labelled(data: TrainingData) -> LabelledGraph:
+    return max(data.having("train"), key=lambda each: len(each.nodes["train"]))
 
 
 @torch.no_grad()

@@ -14,6 +14,7 @@ from torch import Tensor
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.data.files import PARTITION_FILE, reading
 from gcnii_dgl.data.meaning.encoding_check import encoded_width
+from gcnii_dgl.data.meaning.features import as_tensor
 from gcnii_dgl.data.meaning.fingerprint import fingerprint
 from gcnii_dgl.data.meaning.inputs import weights_for
 from gcnii_dgl.data.meaning.origin import Origin, stamp
@@ -22,7 +23,7 @@ from gcnii_dgl.data.meaning.seen import Seen
 from gcnii_dgl.data.meaning.splits import SPLITS
 from gcnii_dgl.data.meaning.stamps import key_of_json
 from gcnii_dgl.errors import InputError
-from gcnii_dgl.kernels.sparse_input import csr_tensor
+from gcnii_dgl.kernels.sparse_input import as_matrix, csr_tensor
 from gcnii_dgl.nn.scaling import FeatureScaling
 from gcnii_dgl.processes import Team
 from gcnii_dgl.propagation.partitioned import Edges, GraphPart
@@ -163,6 +164,12 @@ class PartData(TrainingData):
             {k: self._part.tensors[f"scaling.{k}"] for k in scaling.state_dict()}
         )
         return scaling
+
+    def _samples(self) -> list[Tensor]:
+        team = Team.current()
+        own = self.graphs[0].features.sample(1 / team.size)
+        matrices = team.each(lambda: as_matrix(own, keeps_float64=True))
+        return [as_tensor(each) for each in matrices]
 
     def all_labels(self, split: str) -> Tensor:
         return _gathered(self.graphs[0], split)

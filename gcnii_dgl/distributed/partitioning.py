@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.partition import metis_parts
-from gcnii_dgl.config.traits import traits_of
+from gcnii_dgl.config.traits import traits_of, with_distance, with_probe
 from gcnii_dgl.data.files import PARTITION_FILE, claimed, replacing
 from gcnii_dgl.data.meaning.fingerprint import fingerprint
 from gcnii_dgl.data.meaning.new_schema import schema_for
@@ -62,7 +62,8 @@ def _write_parts(graph: dgl.DGLGraph, parts: int, folder: Path) -> dict[str, Any
     data = labelled_graph(graph, labels, weights, schema, None, seed=0, compress=True)
     try:
         whole = training_data(graph)
-        facts["training"] = {"traits": asdict(traits_of(whole, probe=True))}
+        traits = with_distance(with_probe(traits_of(whole), whole), whole)
+        facts["training"] = {"traits": asdict(traits)}
         shared = {f"scaling.{name}": value for name, value in whole.scaling.state_dict().items()}
     except InputError as error:  # Parts with too few labels can still be predicted on.
         facts["untrainable"], shared = str(error), {}

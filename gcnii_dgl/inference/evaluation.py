@@ -17,6 +17,7 @@ from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.inference.prediction import outputs_of, task_of
 from gcnii_dgl.tasks.base import Task
+from gcnii_dgl.tasks.table import task_in
 
 
 class Comparison(NamedTuple):
@@ -64,13 +65,14 @@ def compare(
         raise InputError(f"Unknown subset {subset!r}. {suggestion(subset, SUBSETS)}")
     if not isinstance(graph, dgl.DGLGraph):
         raise InputError(f"Expected a whole DGLGraph, not {type(graph).__name__}. See load_graph.")
-    outputs = outputs_of(model, graph, batch_size).cpu()
+    schema = schema_of(model)
+    nodes, which = _chosen_nodes(model, graph, task_in(schema).in_graph(graph, schema), subset)
+    outputs = outputs_of(model, graph, batch_size, wanted=nodes).cpu()
     task = task_of(model, outputs, threshold)
-    labels = task.to_score(graph, schema_of(model), outputs.shape[1])
-    nodes, which = _chosen_nodes(model, graph, labels, subset)
+    labels = task.to_score(graph, schema, outputs.shape[1])
     labels = replace(labels, values=labels.values[nodes])
     task.check_can_score(labels, outputs.shape[1], origin_of(graph).where)
-    return Comparison(task, nodes, which, outputs[nodes], labels)
+    return Comparison(task, nodes, which, outputs, labels)
 
 
 def _chosen_nodes(

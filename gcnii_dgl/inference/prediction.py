@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import dgl
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,13 +20,14 @@ from gcnii_dgl.data.meaning.inputs import features_for, weights_for
 from gcnii_dgl.data.meaning.origin import ids_of
 from gcnii_dgl.data.meaning.schema import schema_of
 from gcnii_dgl.errors import InputError, check_range
-from gcnii_dgl.nn.base import Model
+from gcnii_dgl.nn.base import Model, label_feats_of
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.nn.statistics import check_runs_on_parts, in_mode
 from gcnii_dgl.processes import Team
 from gcnii_dgl.propagation.partitioned import GraphPart
 from gcnii_dgl.tasks.base import Task
+from gcnii_dgl.tasks.known import with_known_labels
 from gcnii_dgl.tasks.table import task_in
 
 if TYPE_CHECKING:
@@ -43,15 +46,22 @@ def predict(
     It goes layer by layer, `batch_size` nodes at a time, so memory does not grow with depth.
     Features from `load_graph` are prepared as the model's training data was. It runs on the
     model's device. On a part, every process calls it, and gets its own nodes' rows.
+
+    A model that takes labels as inputs sees the training labels for a labelled node, but never that
+    node's own, and every label for a node that has none.
     """
     outputs = outputs_of(model, graph, batch_size, embeddings)
     return outputs if embeddings else task_in(schema_of(model)).decoded(outputs)
 
 
 def outputs_of(
-    model: nn.Module, graph: dgl.DGLGraph, batch_size: int | None, embeddings: bool = False
+    model: nn.Module,
+    graph: dgl.DGLGraph,
+    batch_size: int | None,
+    embeddings: bool = False,
+    wanted: np.ndarray | slice = slice(None),
 ) -> Tensor:
-    """What `predict` returns, before the task has decoded it."""
+    """What `predict` returns, before the task has decoded it, for all nodes or the `wanted`."""
     if batch_size is not None:
         check_range("batch_size", batch_size, 1, whole=True)
     inputs = inputs_as_trained(model, graph)
@@ -61,7 +71,10 @@ def outputs_of(
     with team.connected(device_of(model), Options.peer_timeout), evaluating(model):
         team.check_same(lambda: graph.identity, "sets of parts")
         team.check_same(lambda: fingerprint(model.state_dict().values(), repr(model)), "models")
-        return infer(model, graph, *inputs, batch_size, embeddings).to(inputs[0].whole.device)
+        compute = partial(infer, model, graph, *inputs, batch_size, embeddings)
+        schema, width = schema_of(model), label_feats_of(model)
+        outputs = with_known_labels(compute, graph, schema, task_in(schema), width, wanted)
+        return outputs.to(inputs[0].whole.device)
 
 
 def task_of(model: nn.Module, outputs: Tensor, threshold: float | None) -> Task:

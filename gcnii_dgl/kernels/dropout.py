@@ -43,13 +43,19 @@ def scale_rows(
     addend: np.ndarray,
     addend_factor: float,
 ) -> None:
-    """Apply `RowFactors` to consecutive rows. Without a mask, add the `addend` if not empty."""
+    """Apply `RowFactors` to consecutive rows. Add the `addend` if it is not empty."""
     factor, row_scale, seed, threshold = scaling
     rows, width = values.shape
     for local in range(rows):
         row = uint64(first_row + local)
         scale = np.float32(factor * row_scale[row] if row_scale.size else factor)
-        if threshold:
+        if threshold and addend.size:
+            key = row_key(seed, row)
+            for column in range(width):
+                kept = scale if is_kept(key, column, threshold) else np.float32(0)
+                extra = np.float32(addend_factor) * addend[row, column]
+                out[local, column] = kept * values[local, column] + extra
+        elif threshold:
             key = row_key(seed, row)
             for column in range(width):
                 kept = scale if is_kept(key, column, threshold) else np.float32(0)
@@ -111,7 +117,7 @@ class RowFactors(NamedTuple):
         addend: np.ndarray = NOTHING,
         addend_factor: float = 1.0,
     ) -> None:
-        """Map `values` into `out` from `first_row` on. A map with no mask can add to them too."""
+        """Map `values` into `out` from `first_row` on, and add those rows of any `addend`."""
         _write(out, values, first_row, *self, addend, float(addend_factor))
 
     def apply(self, values: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from numba import prange, uint64
 from gcnii_dgl.kernels import matmul
 from gcnii_dgl.kernels.dropout import RowFactors, scale_rows
 from gcnii_dgl.kernels.launch import kernel, share
-from gcnii_dgl.kernels.matmul import AREA, BLOCK, PANEL, pack, scratch, transposed
+from gcnii_dgl.kernels.matmul import AREA, BLOCK, PANEL, pack, scratch, tile, transposed
 
 _TILE = 8 * matmul.GROUP
 
@@ -44,11 +44,6 @@ class Gradients(NamedTuple):
     weight_0: np.ndarray
 
 
-@numba.njit
-def _tile(rows: int, width: int) -> np.ndarray:
-    return scratch(rows * width).reshape(rows, width)
-
-
 @kernel
 def forward(
     threads: int,
@@ -69,8 +64,8 @@ def forward(
     for thread in prange(threads):
         start, stop = share(len(sums), thread, threads)
         after, onward = (1 - alpha, target_scale, 0, 0), (factor, row_scale, seed, threshold)
-        mixed, mapped = _tile(_TILE, width), _tile(_TILE, width)
-        initial = _tile(_TILE if weight_0.size else 0, width)
+        mixed, mapped = tile(_TILE, width), tile(_TILE, width)
+        initial = tile(_TILE if weight_0.size else 0, width)
         none, no_relu = mixed[:0], np.empty((0, 0), active.dtype)
         for local in range(start, stop, _TILE):
             row, rows = first_row + local, min(_TILE, stop - local)
@@ -110,15 +105,15 @@ def backward(
     blocks = -(-width // BLOCK)
     panels = pack(transposed(weight), beta, 1 - beta, BLOCK)
     panels_0 = pack(transposed(weight_0), beta, 1 - beta, BLOCK)
-    grad_panels, grad_panels_0 = _tile(threads, len(panels)), _tile(threads, len(panels_0))
+    grad_panels, grad_panels_0 = tile(threads, len(panels)), tile(threads, len(panels_0))
     for thread in prange(threads):
         start, stop = share(len(grad_out), thread, threads)
         after, onward = (1 - alpha, target_scale, 0, 0), (factor, row_scale, seed, threshold)
-        tile, values, work = _tile(BLOCK, width), scratch(blocks * AREA), scratch(blocks * AREA)
-        marks, none = np.empty((2, blocks, BLOCK), np.uint64), tile[:0]
+        room, values, work = tile(BLOCK, width), scratch(blocks * AREA), scratch(blocks * AREA)
+        marks, none = np.empty((2, blocks, BLOCK), np.uint64), room[:0]
         for local in range(start, stop, BLOCK):
             row, rows = first_row + local, min(BLOCK, stop - local)
-            grad = tile[:rows]
+            grad = room[:rows]
             scale_rows(grad, grad_out[local : local + rows], row, onward, none, 0.0)
             matmul.sparsify(values, marks, grad, active[row:])
             x = support[row : row + rows]

@@ -1,4 +1,4 @@
-"""Products of a few rows with a small square matrix, for use inside other kernels.
+"""Products of a few rows with a small matrix, for use inside other kernels.
 
 The dense product applies the ReLU in registers and leaves one bit for each element. The gradient
 is mostly zeros after ReLU and dropout, so its products visit only the rest.
@@ -33,31 +33,36 @@ def scratch(size: int) -> np.ndarray:
 
 
 @numba.njit
+def tile(rows: int, width: int) -> np.ndarray:
+    return scratch(rows * width).reshape(rows, width)
+
+
+@numba.njit
 def pack(weight: np.ndarray, scale: float, identity: float, lanes: int) -> np.ndarray:
     """scale * weight + identity * I, as panels of `lanes` columns, padded with zeros."""
-    width = len(weight)
-    panels = scratch(-(-width // lanes) * width * lanes)
+    height, width = weight.shape
+    panels = scratch(-(-width // lanes) * height * lanes)
     for column in range(0, width, lanes):
         count = min(lanes, width - column)
-        for k in range(width):
-            offset = column * width + k * lanes
+        for k in range(height):
+            offset = column * height + k * lanes
             for lane in range(count):
                 value = np.float32(scale) * weight[k, uint64(column + lane)]
                 negligible = abs(value) < np.float32(_NEGLIGIBLE)
                 panels[uint64(offset + lane)] = np.float32(0) if negligible else value
-        for lane in range(count):
-            panels[column * width + (column + lane) * lanes + lane] += np.float32(identity)
+        for lane in range(min(count, height - column)):
+            panels[column * height + (column + lane) * lanes + lane] += np.float32(identity)
     return panels
 
 
 @numba.njit
 def transposed(matrix: np.ndarray) -> np.ndarray:
     """A few rows at a time, which keeps both matrices' accesses in the cache."""
-    width = len(matrix)
-    out = np.empty_like(matrix)
-    for first in range(0, width, 8):
+    height, width = matrix.shape
+    out = np.empty((width, height), np.float32)
+    for first in range(0, height, 8):
         for column in range(width):
-            for row in range(first, min(first + 8, width)):
+            for row in range(first, min(first + 8, height)):
                 out[uint64(column), uint64(row)] = matrix[uint64(row), uint64(column)]
     return out
 
@@ -65,12 +70,12 @@ def transposed(matrix: np.ndarray) -> np.ndarray:
 @numba.njit
 def add_transposed_sum(out: np.ndarray, parts: np.ndarray, scale: float) -> None:
     """out += scale * sum(parts).T, where each part is in panels of BLOCK columns."""
-    width, total = len(out), parts[0]
+    (height, width), total = out.shape, parts[0]
     for part in range(1, len(parts)):
         for index in range(len(total)):
             total[index] += parts[part, index]
     for first in range(0, width, 8):
-        for row in range(width):
+        for row in range(height):
             offset = row // BLOCK * BLOCK * width + row % BLOCK
             for column in range(first, min(first + 8, width)):
                 value = total[uint64(offset + column * BLOCK)]
@@ -96,7 +101,7 @@ def multiply(
     out: np.ndarray, active: np.ndarray, x: np.ndarray, panels: np.ndarray, addend: np.ndarray
 ) -> None:
     """out = x @ panels + addend. If `active` has columns, a ReLU follows and marks what passed."""
-    rows, width = x.shape
+    (rows, height), width = x.shape, out.shape[1]
     for panel in range(-(-width // PANEL)):
         column = panel * PANEL
         count, last = width - column, rows - 1
@@ -110,14 +115,14 @@ def multiply(
             t3 = _start(addend, r3 * width + column, count)
             t4 = _start(addend, r4 * width + column, count)
             t5 = _start(addend, r5 * width + column, count)
-            for k in range(width):
-                weights = simd.load(panels, column * width + k * PANEL, PANEL, PANEL)
-                t0 = simd.add_scaled(t0, x, r0 * width + k, weights)
-                t1 = simd.add_scaled(t1, x, r1 * width + k, weights)
-                t2 = simd.add_scaled(t2, x, r2 * width + k, weights)
-                t3 = simd.add_scaled(t3, x, r3 * width + k, weights)
-                t4 = simd.add_scaled(t4, x, r4 * width + k, weights)
-                t5 = simd.add_scaled(t5, x, r5 * width + k, weights)
+            for k in range(height):
+                weights = simd.load(panels, column * height + k * PANEL, PANEL, PANEL)
+                t0 = simd.add_scaled(t0, x, r0 * height + k, weights)
+                t1 = simd.add_scaled(t1, x, r1 * height + k, weights)
+                t2 = simd.add_scaled(t2, x, r2 * height + k, weights)
+                t3 = simd.add_scaled(t3, x, r3 * height + k, weights)
+                t4 = simd.add_scaled(t4, x, r4 * height + k, weights)
+                t5 = simd.add_scaled(t5, x, r5 * height + k, weights)
             _finish(out, active, r0, panel, t0)
             _finish(out, active, r1, panel, t1)
             _finish(out, active, r2, panel, t2)
@@ -159,6 +164,17 @@ def sparsify(values: np.ndarray, marks: np.ndarray, grad: np.ndarray, active: np
 
 
 @numba.njit(_nrt=False)
+def add_column_sums(totals: np.ndarray, values: np.ndarray, marks: np.ndarray) -> None:
+    """Add the sums of a sparsified matrix's columns to `totals`, which is whole blocks long."""
+    for block in range(marks.shape[1]):
+        total = simd.load(totals, block * BLOCK, BLOCK, BLOCK)
+        for row in range(BLOCK):
+            vector = simd.load(values, block * AREA + row * BLOCK, BLOCK, BLOCK)
+            total += simd.marked(vector, marks[0, block, row])
+        simd.store(totals, block * BLOCK, BLOCK, total)
+
+
+@numba.njit(_nrt=False)
 def _add_block_product(
     totals: np.ndarray,
     marks: np.ndarray,
@@ -190,24 +206,25 @@ def gradients(
     panels: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """Compute grad_x = G @ panels and grad_panels += G^T @ x, for a sparsified G."""
+    """Compute grad_panels += G^T @ x, and then grad_x = G @ panels, for a sparsified G."""
     rows, width = x.shape
-    blocks = marks.shape[1]
+    blocks, strips = marks.shape[1], -(-width // BLOCK)  # Of G's columns, and of x's.
+    panel_size = len(panels) // strips
     for row in range(rows):
-        for block in range(blocks):
-            vector = simd.load(x, row * width + block * BLOCK, width - block * BLOCK, BLOCK)
-            simd.store(work, block * AREA + row * BLOCK, BLOCK, vector)
-    for panel in range(blocks):
-        first, dense = panel * BLOCK * width, work[panel * AREA :]
+        for strip in range(strips):
+            vector = simd.load(x, row * width + strip * BLOCK, width - strip * BLOCK, BLOCK)
+            simd.store(work, strip * AREA + row * BLOCK, BLOCK, vector)
+    for strip in range(strips):
+        first, dense = strip * panel_size, work[strip * AREA :]
         for block in range(blocks):
             sums, sparse = grad_panels[first + block * AREA :], values[block * AREA :]
             _add_block_product(sums, marks[1, block], sparse, 1, BLOCK, dense)
-    for panel in range(blocks):
-        column = panel * BLOCK
+    for strip in range(strips):
+        first, column = strip * panel_size, strip * BLOCK
         for row in range(rows):
             simd.store(work, row * BLOCK, BLOCK, simd.zeros(BLOCK))
         for block in range(blocks):
-            dense, sparse = panels[column * width + block * AREA :], values[block * AREA :]
+            dense, sparse = panels[first + block * AREA :], values[block * AREA :]
             _add_block_product(work, marks[0, block], sparse, BLOCK, 1, dense)
         for row in range(rows):
             vector = simd.load(work, row * BLOCK, BLOCK, BLOCK)

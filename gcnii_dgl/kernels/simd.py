@@ -4,12 +4,14 @@ They are LLVM's portable vector types: it splits them over whatever registers th
 Offsets count elements of a C-contiguous array and are not checked.
 """
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, models, overload, register_model
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
@@ -101,6 +103,73 @@ def add_scaled(_: Any, total: Any, array: Any, index: Any, vector: Any) -> Any:
         return builder.fadd(total, term, flags=("contract",))
 
     return total(total, array, types.int64, vector), emit
+
+
+def _define(instruction: str, *operators: Callable) -> None:
+    """Give vectors an operator, whose right side is a vector or a float32."""
+
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            first, second = arguments
+            second = second if isinstance(right, Vector) else _splat(builder, second, left.lanes)
+            return getattr(builder, instruction)(first, second, flags=("contract",))
+
+        return left(left, right if isinstance(right, Vector) else types.float32), emit
+
+    def implementation(left: Any, right: Any) -> Any:
+        def function(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        return function if isinstance(left, Vector) else None
+
+    for each in operators:
+        overload(each, jit_options={"forceinline": True})(implementation)
+
+
+_define("fadd", operator.add, operator.iadd)
+_define("fsub", operator.sub)
+_define("fmul", operator.mul)
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (value,) = arguments
+        while half := value.type.count // 2:
+            ends = (ir.VectorType(_INT32, half)(list(range(at, at + half))) for at in (0, half))
+            value = builder.fadd(*(builder.shuffle_vector(value, value, end) for end in ends))
+        return builder.extract_element(value, _INT32(0))
+
+    return types.float32(vector), emit
+
+
+@intrinsic
+def leading(_: Any, vector: Any, count: Any) -> Any:
+    """The first `count` lanes, and zeros."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (value, count), lanes = arguments, vector.lanes
+        places = ir.VectorType(_INT32, lanes)(list(range(lanes)))
+        is_kept = builder.icmp_signed("<", places, _splat(builder, count, lanes))
+        return builder.select(is_kept, value, value.type(None))
+
+    return vector(vector, types.int32), emit
+
+
+@intrinsic
+def marked(_: Any, vector: Any, bits: Any) -> Any:
+    """The lanes whose bit is set, and zeros."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (value, bits), lanes = arguments, vector.lanes
+        bits = builder.trunc(bits, ir.IntType(lanes))
+        flags = builder.bitcast(bits, ir.VectorType(ir.IntType(1), lanes))
+        return builder.select(flags, value, value.type(None))
+
+    return vector(vector, types.uint64), emit
 
 
 @intrinsic

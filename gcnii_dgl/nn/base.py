@@ -21,7 +21,9 @@ class Model(nn.Module):
     settings: dict[str, Any]  # The constructor's arguments, for a saved run.
     needs_whole_graph: str | None = None  # Why it cannot train in batches.
     has_weights_in_each_layer = True
+    is_linear_without_relus = True  # And so has a frequency response.
     has_discrete_spectrum = False  # Its filter has a value for each eigenvalue of one graph.
+    label_feats = 0  # The width of `known`, in a model that takes known labels as inputs.
     kept_per_step = 1.04  # Matrices of (nodes, `widest`) that the backward pass keeps.
 
     def __init__(self, num_layers: int, hidden_feats: int, steps_per_layer: int = 1) -> None:
@@ -96,6 +98,11 @@ class Model(nn.Module):
         return f"{type(self).__name__}({settings})"
 
 
+def label_feats_of(model: nn.Module) -> int:
+    """How many columns of known labels the model takes. Someone else's takes none."""
+    return model.label_feats if isinstance(model, Model) else 0
+
+
 def layer_widths(settings: dict[str, Any]) -> list[tuple[int, int]]:
     """Each layer's input and output width, in a model that has graph layers alone."""
     hidden = [settings["hidden_feats"]] * (settings["num_layers"] - 1)
@@ -116,3 +123,21 @@ def check_source_rows(feat: Tensor, propagation: Propagation, width: int) -> Non
         )
     if not feat.is_floating_point():
         raise InputError(f"feat must hold floating-point numbers, not {feat.dtype}.")
+
+
+def layer_inputs(
+    feat: Tensor | tuple[Tensor, Tensor], feat_0: Tensor, propagation: Propagation, width: int
+) -> tuple[Tensor, Tensor]:
+    """A layer's H for the source nodes and its H0 for the destination nodes, checked and dense."""
+    if isinstance(feat, tuple):  # DGL's (source, destination) pair. The first holds both.
+        feat = feat[0]
+    check_source_rows(feat, propagation, width)
+    targets = propagation.num_targets
+    if feat_0.shape not in (feat.shape, (targets, width)):
+        raise InputError(
+            f"feat_0 has shape {tuple(feat_0.shape)}, but feat has shape {tuple(feat.shape)}. Pass "
+            f"H0 for the graph's {targets} destination nodes, shape {(targets, width)}."
+        )
+    feat_0 = feat_0.to_dense()
+    # A block's destination nodes lead its source nodes.
+    return feat.to_dense(), feat_0 if len(feat_0) == targets else feat_0[:targets]

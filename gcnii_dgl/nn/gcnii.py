@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from gcnii_dgl.errors import InputError, check_range
-from gcnii_dgl.kernels.launch import covers
-from gcnii_dgl.nn import gcnii_fused
-from gcnii_dgl.nn.base import check_source_rows
-from gcnii_dgl.nn.gcnii_fused import LayerSpec
+from gcnii_dgl.nn import fused
+from gcnii_dgl.nn.base import check_source_rows, layer_inputs
+from gcnii_dgl.nn.fused import LayerSpec
+from gcnii_dgl.nn.gcnii_fused import GCNIIChain
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.linear import DropoutLinear
 from gcnii_dgl.nn.plain import are_plain, is_plain, overrides
@@ -24,13 +24,14 @@ _RELUS = (torch.relu, nn.functional.relu)
 def _equation(
     layer: LayerSpec, feat: Tensor, feat_0: Tensor, weight: Tensor, weight_0: Tensor | None
 ) -> Tensor:
-    """The layer in plain torch. `gcnii_fused` computes the same, faster, in float32 on the CPU."""
+    """The layer in plain torch. `GCNIIChain` computes the same, faster, in float32 on the CPU."""
     alpha, beta = layer.alpha, layer.beta
     smoothed = (1 - alpha) * layer.propagate(feat, dropout=layer.dropout)
     initial = alpha * feat_0
     support = smoothed + initial
     mapped = support @ weight if weight_0 is None else smoothed @ weight + initial @ weight_0
-    return (1 - beta) * support + beta * mapped
+    out = (1 - beta) * support + beta * mapped
+    return out.relu() if layer.relu else out
 
 
 class GCNIIConv(nn.Module):
@@ -125,17 +126,14 @@ class GCNIIConv(nn.Module):
 
         On a block, H has a row for each source node, and H0 and H' one for each destination node.
         """
-        if isinstance(feat, tuple):  # DGL's (source, destination) pair. The first holds both.
-            feat = feat[0]
         propagate = propagation_of(graph, edge_weight)
-        check_source_rows(feat, propagate, self.in_feats)
-        feat, feat_0 = feat.to_dense(), _target_rows(feat_0.to_dense(), feat, propagate.num_targets)
+        feat, feat_0 = layer_inputs(feat, feat_0, propagate, self.in_feats)
         operands = propagate, feat, feat_0, *self._matrices()
-        if not gcnii_fused.covers(*operands):
+        if not fused.covers(*operands):
             out = _equation(self._spec(propagate, relu=False), *operands[1:])
         else:
             spec = self._spec(propagate, relu=self._ends_in_relu)
-            out = gcnii_fused.run([spec], feat, feat_0, operands[3:], _equation)
+            out = GCNIIChain.run([spec], feat, feat_0, operands[3:], _equation)
             if spec.relu:
                 return out
         if self.bias is not None:
@@ -156,24 +154,13 @@ class GCNIIConv(nn.Module):
 
     def _spec(self, propagate: Propagation, relu: bool) -> LayerSpec:
         rate = self.dropout if self.training else 0.0
-        return LayerSpec(propagate, float(self.alpha), float(self.beta), rate, relu)
+        return LayerSpec(propagate, float(self.alpha), rate, relu, float(self.beta))
 
     def extra_repr(self) -> str:
         return (
             f"{self.in_feats}, layer={self.layer}, alpha={self.alpha}, beta={self.beta:.4g}, "
             f"variant={self.weight_0 is not None}"
         )
-
-
-def _target_rows(feat_0: Tensor, feat: Tensor, num_targets: int) -> Tensor:
-    if feat_0.shape == (num_targets, feat.shape[1]):
-        return feat_0
-    if feat_0.shape == feat.shape:
-        return feat_0[:num_targets]  # A block's destination nodes lead its source nodes.
-    raise InputError(
-        f"feat_0 has shape {tuple(feat_0.shape)}, but feat has shape {tuple(feat.shape)}. Pass "
-        f"H0 for the graph's {num_targets} destination nodes, shape {(num_targets, feat.shape[1])}."
-    )
 
 
 class GCNII(LayeredModel):
@@ -262,14 +249,12 @@ class GCNII(LayeredModel):
         ):
             operators = propagations_of(graphs, weights)
             matrices = [matrix for layer in layers for matrix in layer._matrices()]
-            if all(gcnii_fused.covers(each, hidden) for each in set(operators)) and covers(
-                initial, *matrices
-            ):
+            if all(fused.covers(each, hidden, initial, *matrices) for each in set(operators)):
                 check_source_rows(hidden, operators[0], layers[0].in_feats)
                 specs = [
                     layer._spec(each, True) for layer, each in zip(layers, operators, strict=True)
                 ]
-                return gcnii_fused.run(specs, hidden, initial, matrices, _equation)
+                return GCNIIChain.run(specs, hidden, initial, matrices, _equation)
         return super().steps(first, graphs, hidden, initial, weights)
 
     def decode(self, hidden: Tensor) -> Tensor:

@@ -32,6 +32,10 @@ class LayeredModel(Model):
         """The initial representation H0."""
         raise NotImplementedError
 
+    def initial(self, feat: Tensor, scale: Tensor, known: Tensor | None) -> Tensor:
+        """H0 from some nodes' raw features, their degrees^-1/2, and any known labels."""
+        return self.encode(self.scaled(feat))
+
     def step(
         self,
         index: int,
@@ -69,7 +73,12 @@ class LayeredModel(Model):
         return self.through_steps(graph, feat, edge_weight, self.num_steps)
 
     def through_steps(
-        self, graph: Graphs, feat: Tensor, edge_weight: Weights, count: int
+        self,
+        graph: Graphs,
+        feat: Tensor,
+        edge_weight: Weights,
+        count: int,
+        known: Tensor | None = None,
     ) -> Tensor:
         """The representation after the first `count` steps."""
         check_is_tensor(feat)
@@ -80,13 +89,7 @@ class LayeredModel(Model):
             # each is found here, once for its layers.
             graphs = propagations_of(graphs, weights, self.self_loops)
             weights = [None] * len(graphs)
-        nodes = propagation_of(graphs[0], weights[0], self.self_loops).num_sources
-        if len(feat) != nodes:
-            raise InputError(
-                f"feat has shape {tuple(feat.shape)}, but the graph has {nodes} source nodes. "
-                "Pass one row for each."
-            )
-        hidden = initial = self.encode(self.scaled(feat))
+        hidden = initial = self._initial_on(graphs[0], feat, weights[0], known)
         first = 0
         if self.recompute and torch.is_grad_enabled():
             for length in segment_lengths(count)[:-1]:
@@ -106,11 +109,22 @@ class LayeredModel(Model):
         self, graph: dgl.DGLGraph, feat: Tensor, edge_weight: Tensor | None = None
     ) -> Iterator[Tensor]:
         check_is_tensor(feat)
-        hidden = initial = self.encode(self.scaled(feat))
+        hidden = initial = self._initial_on(graph, feat, edge_weight, None)
         yield hidden
         graphs, weights = [graph] * self.steps_per_layer, [edge_weight] * self.steps_per_layer
         for first in range(0, self.num_steps, self.steps_per_layer):
             yield (hidden := self.steps(first, graphs, hidden, initial, weights))
+
+    def _initial_on(
+        self, graph: dgl.DGLGraph, feat: Tensor, weight: Tensor | None, known: Tensor | None
+    ) -> Tensor:
+        operator = propagation_of(graph, weight, self.self_loops)
+        if len(feat) != operator.num_sources:
+            raise InputError(
+                f"feat has shape {tuple(feat.shape)}, but the graph has {operator.num_sources} "
+                "source nodes. Pass one row for each."
+            )
+        return self.initial(feat, operator.scale_on(feat.device), known)
 
     def _for_each_step(self, graph: Graphs, edge_weight: Any) -> tuple[list, list]:
         depth = self.num_steps

@@ -14,6 +14,7 @@ _METHODS = frozenset(
         "embed",
         "scaled",
         "encode",
+        "initial",
         "steps",
         "step",
         "decode",

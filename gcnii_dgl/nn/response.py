@@ -35,6 +35,11 @@ def frequency_response(model: nn.Module) -> tuple[np.ndarray, np.ndarray]:
             f"The response of this {type(model).__name__} is unknown: it is not ours, or it has "
             "hooks or overridden methods."
         )
+    if not model.is_linear_without_relus:
+        raise InputError(
+            f"{type(model).__name__} normalises each node, so it is no filter of frequencies. "
+            "Train with --model gcnii for one, or see the energy by layer."
+        )
     model = copy.deepcopy(model).cpu().double().eval()
     shape, generator = (_SIGNALS, model.settings["in_feats"]), torch.Generator().manual_seed(0)
     signals = torch.randn(shape, generator=generator, dtype=torch.float64)

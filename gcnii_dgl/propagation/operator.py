@@ -59,6 +59,11 @@ class Propagation:
             return (out if add is None else out.add(add, alpha=add_scale)).to(dtype)
         return self.fused(feat.shape[1], dropout, scale).apply(feat, add, add_scale).to(dtype)
 
+    def scale_on(self, device: torch.device) -> Tensor:
+        """The sources' degrees^-1/2, on a device that a constant is copied to only once."""
+        like = torch.empty(0, dtype=self.source_scale.dtype, device=device)
+        return placed_like(like, self.source_scale, "source_scale", self._placed)
+
     def covers(self, feat: Tensor, *others: Tensor | None) -> bool:
         """Whether `fused` can serve these tensors."""
         return (

@@ -28,7 +28,12 @@ from gcnii_dgl.tasks.table import give_schema, task_in
 
 FORMAT_VERSION = 2
 # The fields of `Seen`, by their names in the file. Format 1 has the first alone.
-_SEEN = {"_seen_nodes": "used", "_trained_nodes": "trained", "_tested_nodes": "tested"}
+_SEEN = {
+    "_seen_nodes": "used",
+    "_trained_nodes": "trained",
+    "_tested_nodes": "tested",
+    "_shown_nodes": "shown",
+}
 
 
 def check_format(version: Any, path: Path, newest: int = FORMAT_VERSION) -> None:

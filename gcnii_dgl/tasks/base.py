@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gcnii_dgl.batching.known import KnownLabels
 from gcnii_dgl.data.formats.found import Request
 from gcnii_dgl.data.formats.table import Table
 from gcnii_dgl.data.meaning.labels import Labels
@@ -130,6 +131,24 @@ class Task(ABC):
     @abstractmethod
     def labels_per_class(self, label: Tensor) -> float:
         """How many of these labels a typical class has, or what stands for that."""
+
+    @property
+    @abstractmethod
+    def label_feats(self) -> int:
+        """The width of `as_inputs`."""
+
+    @abstractmethod
+    def as_inputs(self, label: Tensor) -> Tensor:
+        """Labels as a model takes them. Zeros stand for a label that is not known."""
+
+    def known(self, label: Tensor, shown: Tensor, width: int) -> KnownLabels:
+        """The `shown` nodes' labels, for a model that takes `width` columns of them."""
+        if width < self.label_feats:
+            raise InputError(
+                f"The model has label_feats={width}, and these labels need {self.label_feats}. "
+                "Build it with that many, or with 0 for no labels as inputs."
+            )
+        return KnownLabels(label, shown, self.as_inputs, width)
 
     @abstractmethod
     def check_outputs(self, outputs: Tensor, schema: Schema) -> None:

@@ -82,6 +82,14 @@ class OneLabel(Classification):
     def probed(self, label: Tensor) -> np.ndarray:
         return functional.one_hot(label.unique(return_inverse=True)[1]).numpy()
 
+    @property
+    def label_feats(self) -> int:
+        return self.outputs
+
+    def as_inputs(self, label: Tensor) -> Tensor:
+        """One-hot. A class that the model was not trained on counts as no label."""
+        return label[:, None] == torch.arange(self.outputs)
+
     def labels_per_class(self, label: Tensor) -> float:
         return float(np.median(label.unique(return_counts=True)[1].numpy()))
 

@@ -184,6 +184,14 @@ class Regression(Task):
     def probed(self, label: Tensor) -> np.ndarray:
         return self._encoded(label).nan_to_num().numpy()
 
+    @property
+    def label_feats(self) -> int:
+        return 2 * self.outputs
+
+    def as_inputs(self, label: Tensor) -> Tensor:
+        """The numbers as the model learns them, and a 1 for each that is there."""
+        return torch.cat([self._encoded(label).nan_to_num(), ~label.isnan()], 1)
+
     def labels_per_class(self, label: Tensor) -> float:
         return len(label) / _LIKE_CLASSES
 

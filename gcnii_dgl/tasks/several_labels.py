@@ -47,6 +47,14 @@ class SeveralLabels(Classification):
     def probed(self, label: Tensor) -> np.ndarray:
         return label.numpy()
 
+    @property
+    def label_feats(self) -> int:
+        return 1 + self.outputs
+
+    def as_inputs(self, label: Tensor) -> Tensor:
+        """A 1, which tells a node in no class from one without a label, and then the classes."""
+        return functional.pad(label[:, : self.outputs], (1, 0), value=1)
+
     def labels_per_class(self, label: Tensor) -> float:
         counts = label.sum(0).numpy()
         return float(np.median(counts[counts > 0])) if counts.any() else 0.0

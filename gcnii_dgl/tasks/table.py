@@ -1,5 +1,6 @@
 """The table of tasks, and which of them a graph or a model has."""
 
+from collections.abc import Callable
 from typing import Any
 
 import dgl
@@ -8,9 +9,11 @@ from torch import Tensor, nn
 from gcnii_dgl.data.meaning.schema import Schema, schema_of
 from gcnii_dgl.data.meaning.stamps import stamps_of
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.nn.base import label_feats_of
 from gcnii_dgl.nn.units import sets_units, wants_raw_outputs
 from gcnii_dgl.propagation.partitioned import GraphPart
 from gcnii_dgl.tasks.base import Task
+from gcnii_dgl.tasks.known import with_known_labels
 from gcnii_dgl.tasks.number_labels import STAMP_KEY
 from gcnii_dgl.tasks.one_label import OneLabel
 from gcnii_dgl.tasks.regression import Regression
@@ -38,10 +41,22 @@ def task_in(schema: Schema) -> Task:
 
 
 def give_schema(model: nn.Module, schema: Schema) -> None:
-    """Leave what it has learned on a model, so that calling it gives the user's own units."""
+    """Leave what it has learned on a model, so that calling it gives what `predict` does."""
     model.gcnii_schema = schema  # type: ignore[assignment]
     if TASKS[schema.kind].has_units and _decode not in model._forward_hooks.values():
         model.register_forward_hook(_decode)
+    if label_feats_of(model):
+        model.label_reader = _read_labels  # type: ignore[assignment]
+
+
+def _read_labels(model: nn.Module, graph: Any, embed: Callable[[Tensor | None], Tensor]) -> Tensor:
+    is_whole = isinstance(graph, dgl.DGLGraph | GraphPart) and not getattr(graph, "is_block", False)
+    if not is_whole or model.training or wants_raw_outputs(model):
+        return embed(None)
+    schema, width = schema_of(model), label_feats_of(model)
+    return with_known_labels(
+        lambda known: embed(known and known.rows()), graph, schema, task_in(schema), width
+    )
 
 
 @sets_units

@@ -1,19 +1,18 @@
 """The graphs of one training, with their features, labels and split made ready for its task."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import dgl
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 from torch.utils.data import Subset
 
 from gcnii_dgl.batching.batch import LabelledGraph
-from gcnii_dgl.batching.features import Features
+from gcnii_dgl.batching.features import Features, stacked
 from gcnii_dgl.data.meaning.features import check_finite, learns_embeddings
 from gcnii_dgl.data.meaning.fingerprint import fingerprint
 from gcnii_dgl.data.meaning.inputs import features_for, loaded_apart, weights_for
@@ -31,7 +30,7 @@ from gcnii_dgl.data.meaning.seen import Seen
 from gcnii_dgl.data.meaning.splits import Masks, check_disjoint, choose_split, masks_in
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.errors import InputError
-from gcnii_dgl.kernels.sparse_input import as_matrix
+from gcnii_dgl.nn.ramps import Ramps
 from gcnii_dgl.nn.scaling import FeatureScaling
 from gcnii_dgl.tasks.base import Task, TaskOptions
 from gcnii_dgl.tasks.table import TASKS, reader_for
@@ -48,6 +47,8 @@ class TrainingData:
     schema: Schema
     task: Task
     is_further: bool = False  # It trains a model that `fit` has trained before.
+    # What was fitted to the features. Copies of the data share it.
+    _fitted: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def num_features(self) -> int:
@@ -63,16 +64,26 @@ class TrainingData:
         """What the rules need of the whole graph, where only a part of it is at hand."""
         return None
 
-    @cached_property
+    @property
     def scaling(self) -> FeatureScaling:
         """A scaling that is fitted to the training graphs' features."""
+        if "scaling" not in self._fitted:
+            self._fitted["scaling"] = FeatureScaling.fitted(stacked(self._samples()))
+        return self._fitted["scaling"]
+
+    def ramps(self, bins: int, are_scaled: bool) -> Ramps:
+        """Ramps that are fitted to the training graphs' features, as the model will get them."""
+        if (key := (bins, are_scaled)) not in self._fitted:
+            with torch.device("cpu"):
+                samples = self._samples()
+                samples = list(map(self.scaling, samples)) if are_scaled else samples
+                self._fitted[key] = Ramps.fitted(stacked(samples), bins)
+        return self._fitted[key]
+
+    def _samples(self) -> list[Tensor]:
         features = [data.features for data in self.having("train")]
         rows = sum(len(each.whole) for each in features)
-        drawn = (each.sample(len(each.whole) / rows) for each in features)
-        samples = [as_matrix(each, keeps_float64=True) for each in drawn]
-        if any(map(sp.issparse, samples)):
-            return FeatureScaling.fitted(sp.vstack(list(map(sp.csr_matrix, samples))))
-        return FeatureScaling.fitted(np.vstack(samples))
+        return [each.sample(len(each.whole) / rows) for each in features]
 
     def having(self, split: str) -> list[LabelledGraph]:
         return [data for data in self.graphs if split in data.nodes]
@@ -84,6 +95,25 @@ class TrainingData:
     def all_labels(self, split: str) -> Tensor:
         """The labels of a split, in whichever process its nodes are."""
         return self.labels(split)
+
+    def with_label_inputs(self, width: int) -> "TrainingData":
+        """The data for a model that takes `width` columns of known labels, which may be none."""
+        if not width:
+            return self
+        if len(self.graphs) > 1:
+            raise InputError(
+                "Labels as inputs need one graph, with masks. Join the graphs with dgl.batch, or "
+                "use --no-label-inputs."
+            )
+        (one,) = self.graphs
+        shown = torch.zeros(len(one.label), dtype=torch.bool).index_fill_(0, one.nodes["train"], 1)
+        return replace(self, graphs=[replace(one, known=self.task.known(one.label, shown, width))])
+
+    def without_test_nodes(self) -> "TrainingData":
+        """The data for a trial, which must not see them."""
+        splits = ({k: v for k, v in each.nodes.items() if k != "test"} for each in self.graphs)
+        pairs = zip(self.graphs, splits, strict=True)
+        return replace(self, graphs=[replace(each, nodes=nodes) for each, nodes in pairs])
 
     def by(self, metric: str) -> "TrainingData":
         """The data with its task judged by this metric, for going on with an older run."""
@@ -109,7 +139,9 @@ class TrainingData:
 
     @cached_property
     def _seen(self) -> Seen:
-        return Seen.joined([self.schema.seen, *self._shares_seen()])
+        shares = self._shares_seen()
+        seen = Seen.joined([self.schema.seen, *shares])
+        return replace(seen, shown=Seen.joined(shares).trained) if self.graphs[0].known else seen
 
     def _shares_seen(self) -> list[Seen]:
         """Each graph's share. Among several graphs, a node's number does not identify it."""

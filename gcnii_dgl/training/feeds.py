@@ -57,14 +57,17 @@ def _reach(one: LabelledGraph, split: str, options: Settings, shape: Shape | Non
     return within_reach(one, one.nodes[split], shape.steps, shape.self_loops)
 
 
+def _inferred(model: nn.Module, one: LabelledGraph) -> Tensor:
+    return infer(model, one.graph, one.features, one.edge_weight, known=one.known)
+
+
 def consistency_for(data: TrainingData, options: Settings, team: Team) -> Consistency | None:
     if not options.consistency:
         return None
     (one,) = data.graphs
-    every = partial(infer, graph=one.graph, features=one.features, edge_weight=one.edge_weight)
     labels, nodes = team.sum(len(one.nodes["train"]), one.graph.num_nodes())
     weight = options.consistency * labels / nodes
-    return Consistency(weight, every, one.nodes["val"], data.labels("val"))
+    return Consistency(weight, partial(_inferred, one=one), one.nodes["val"], data.labels("val"))
 
 
 def outputs_for(
@@ -81,9 +84,9 @@ def outputs_for(
     @torch.no_grad()
     def outputs(model: nn.Module) -> tuple[Tensor, Tensor]:
         parts = [
-            readout(call(model, *batch[:3]), batch.rows)
+            readout(call(model, *batch[:3], batch.known), batch.rows)
             if batch
-            else readout(infer(model, one.graph, one.features, one.edge_weight), one.nodes[split])
+            else readout(_inferred(model, one), one.nodes[split])
             for one, batch in zip(graphs, batches, strict=True)
         ]
         return torch.cat(parts)[share], label

@@ -11,7 +11,7 @@ from gcnii_dgl.batching.batch import device_of
 from gcnii_dgl.config.devices import device_named
 from gcnii_dgl.config.files import with_config
 from gcnii_dgl.config.models import MODELS
-from gcnii_dgl.config.options import MODEL_OPTIONS, Options, check_applicable
+from gcnii_dgl.config.options import MODEL_OPTIONS, Options, possible_models
 from gcnii_dgl.config.resolving import resolved
 from gcnii_dgl.data.files import is_path
 from gcnii_dgl.data.meaning.schema import schema_of
@@ -42,15 +42,16 @@ def fit(
     callbacks: Sequence[Callback] = (),
     **options: Any,
 ) -> Run:
-    """Learn the nodes' labels, stop early by the validation nodes, and restore the best weights.
+    """Learn the nodes' labels, and keep the weights that are best on the validation nodes.
 
     Args:
         graph: A DGLGraph with ndata feat, label and masks, and optionally edata weight; or a list
             or a DGL data set of them; or what `load_part` returns. With `val_graphs`, all of their
             nodes are training nodes.
-        model: gcnii (the default), gcnii-star, gcn, chebnet, spectral or appnp, or a module to
-            train in place as `model(graph, feat)`. One that was trained before keeps its classes
-            and its encoding of the features, and is never tested on a node that it has seen.
+        model: gcnii, resgcnii, gcnii-star, gcn, chebnet, spectral or appnp. By default the data
+            decides between the first two. Or a module to train in place as `model(graph, feat)`.
+            One that was trained before keeps its classes and its encoding of the features, and is
+            never tested on a node that it has seen.
         val_graphs: Graphs whose nodes are all validation nodes.
         test_graphs: Graphs whose nodes are all test nodes.
         callbacks: Functions that get a dictionary of each epoch's figures. One that returns True
@@ -67,7 +68,7 @@ def fit(
         (True, 50)
     """
     options = with_config(options | {"model": model}, Options)
-    model = options.pop("model", Options.model)
+    model = options.pop("model", None)
     if (start := options.get("start_from")) is not None:
         if not isinstance(model, nn.Module):
             options["device"] = device_named(options.get("device"))
@@ -119,21 +120,21 @@ def data_for(
     )
 
 
-def _starting_model(folder: str | os.PathLike, model: str | nn.Module) -> nn.Module:
+def _starting_model(folder: str | os.PathLike, model: str | nn.Module | None) -> nn.Module:
     if not is_path(folder):
         raise InputError("start_from is a saved run's folder. Pass a module as fit(graph, model).")
     if isinstance(model, nn.Module):
         return load_model(folder, model)
-    if model != Options.model and model in MODELS:
+    if model != "gcnii" and model in MODELS:
         raise InputError(f"The run in {folder} has its model already. Leave out --model.")
     return load_model(folder)
 
 
-def checked_options(model: str | nn.Module, options: dict[str, Any]) -> Options:
+def checked_options(model: str | nn.Module | None, options: dict[str, Any]) -> Options:
     """The options with their device settled. By default, a given module stays where it is."""
     if not isinstance(model, nn.Module):
         given = checked(Options, options | {"model": model})
-        check_applicable(given)
+        possible_models(given)
         return replace(given, device=device_named(given.device))
     for name in (*MODEL_OPTIONS, "scale_features"):
         if options.get(name) is not None:

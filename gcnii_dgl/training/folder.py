@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import nn
 
-from gcnii_dgl.config.options import Options
+from gcnii_dgl.config.models import STEADY
+from gcnii_dgl.config.options import MODEL_OPTIONS, Options
 from gcnii_dgl.config.resolved import Settings
 from gcnii_dgl.data.files import RUN_FILE, reading
 from gcnii_dgl.errors import InputError
@@ -17,16 +18,8 @@ from gcnii_dgl.runs.run import Run
 from gcnii_dgl.tasks.training_data import TrainingData
 from gcnii_dgl.training.checkpoint import Checkpoint, Finished
 
-# A resumed run keeps these, whatever memory is free now.
-_PLANNED = (
-    "batching",
-    "batch_size",
-    "fanouts",
-    "recompute",
-    "patience",
-    "consistency",
-    "keep_best",
-)
+# A resumed run keeps these and the rules' choices, whatever memory is free now.
+_PLANNED = ("batching", "batch_size", "fanouts", "recompute", "patience", "consistency")
 
 
 class RunFolder:
@@ -39,7 +32,7 @@ class RunFolder:
         self.path, self.options = Path(options.out or ""), options
         self.data_sha256 = data.fingerprint(about=repr(own))
         self.checkpoint, self.finished = Checkpoint(self.path), Finished()
-        self.is_complete = False
+        self.is_resumed = self.is_complete = False
 
         has_checkpoint = self.checkpoint.path.exists()
         if options.resume and has_checkpoint:
@@ -71,11 +64,11 @@ class RunFolder:
                 self.finished, self.is_complete = Finished(results, {}, record["history"]), True
 
     def _continue(self, stored: dict[str, Any]) -> None:
-        left_open: dict[str, Any] = {
-            name: stored.get(name)
-            for name in _PLANNED
-            if name in self._ruled or getattr(self.options, name) is None
-        }
+        stored, self.is_resumed = STEADY | stored, True
+        unset = [
+            name for name in (*_PLANNED, *MODEL_OPTIONS) if getattr(self.options, name) is None
+        ]
+        left_open: dict[str, Any] = {name: stored.get(name) for name in (*unset, *self._ruled)}
         if "metric" not in stored:  # Format 1 knew only accuracy.
             left_open["metric"] = "accuracy"
         self.options = replace(self.options, **left_open)

@@ -14,7 +14,7 @@ from gcnii_dgl.batching.batch import Feed, device_of
 from gcnii_dgl.config.building import build_model, reset, shape_of
 from gcnii_dgl.config.plan import plan
 from gcnii_dgl.config.resolved import Reasons, Settings
-from gcnii_dgl.config.resolving import patience_for, reasons_text
+from gcnii_dgl.config.resolving import paced, reasons_text
 from gcnii_dgl.data.files import claimed
 from gcnii_dgl.data.meaning.schema import schema_of
 from gcnii_dgl.errors import InputError
@@ -35,7 +35,7 @@ from gcnii_dgl.training.checkpoint import Finished
 from gcnii_dgl.training.feeds import consistency_for, feed_for, outputs_for
 from gcnii_dgl.training.folder import RunFolder
 from gcnii_dgl.training.loop import Trainer, weights_of
-from gcnii_dgl.training.optimizer import optimizer_for
+from gcnii_dgl.training.optimizer import Schedule, optimizer_for
 
 
 @dataclass
@@ -64,9 +64,10 @@ class Job:
         self.progress = Progress(self.options.progress, self.is_trial or not team.is_lead)
         self.folder, self.finished = None, Finished()
         if self.options.out is not None:
-            ruled = self.reasons["settings"] if self.reasons else ()
             # Only the first process needs to see the folder.
-            self.folder = team.lead(lambda: RunFolder(self.options, self.data, self.own, ruled))
+            self.folder = team.lead(
+                lambda: RunFolder(self.options, self.data, self.own, self._ruled)
+            )
             self.options = replace(self.folder.options, device=device)
             self.finished, self.data = self.folder.finished, self.data.by(self.options.metric)
             if self.folder.is_complete:
@@ -83,6 +84,17 @@ class Job:
         if self.folder:
             team.lead(partial(self.folder.finish, run))
         return run
+
+    @property
+    def _ruled(self) -> list[str]:
+        """The options that the rules chose."""
+        return list(self.reasons["settings"]) if self.reasons else []
+
+    @property
+    def _final_reasons(self) -> Reasons | None:
+        """The reasons, with the values that pacing or a resumed run has put in their place."""
+        chosen = {name: getattr(self.options, name) for name in self._ruled}
+        return self.reasons and {"from": self.reasons["from"], "settings": chosen}
 
     @contextmanager
     def _lending_own(self) -> Iterator[None]:
@@ -113,22 +125,24 @@ class Job:
     def _planned_feed(self) -> Feed:
         data, team = self.data, self.team
         return_freed_memory()  # What choosing the defaults used must not stay under training's.
-        shape = shape_of(self.own, self.options, data.num_features, data.task.outputs)
+        shape = shape_of(self.own, self.options, data)
+        data = self.data = data.with_label_inputs(shape.label_feats if shape else 0)
         plans = team.each(lambda: plan(self.options, data, shape, team))
         planned, line = max(plans, key=lambda p: (bool(p[0].recompute), -(p[0].batch_size or 0)))
         planned = replace(planned, device=self.options.device)
-        if self.reasons:
-            self.progress.say(reasons_text(self.reasons, data.task))
         self.progress.say(line)
+        feed, self.steps = feed_for(data, planned, shape, team)
+        self.validate = outputs_for(data, "val", planned, shape, team)
+        is_resumed = self.folder is not None and self.folder.is_resumed
+        self.options = paced(planned, self.steps, () if is_resumed else self._ruled)
+        if reasons := self._final_reasons:
+            self.progress.say(reasons_text(reasons, data.task))
         if data.is_further:
             (tested,) = team.sum(sum(len(each.nodes["test"]) for each in data.having("test")))
             self.progress.say(
                 f"The model was trained before. It is tested on the {tested:,.0f} test nodes that "
                 "it has not been trained or validated on."
             )
-        feed, steps = feed_for(data, planned, shape, team)
-        self.validate = outputs_for(data, "val", planned, shape, team)
-        self.options = replace(planned, patience=planned.patience or patience_for(steps))
         return feed
 
     def _train_all(self, feed: Feed) -> tuple[nn.Module, bool]:
@@ -154,7 +168,7 @@ class Job:
         data, options, team = self.data, self.options, self.team
         seed_torch(seed)
         if self.own is None:
-            model = build_model(options, data.num_features, data.task.outputs)
+            model = build_model(options, data)
         else:
             model = self.own
             model.load_state_dict(self.finished.start or self._given)
@@ -183,6 +197,8 @@ class Job:
             consistency,
             options.mixed_precision,
             team,
+            Schedule(options.schedule, options.epochs, self.steps),
+            options.validate_every,
         )
         if self.folder:
             self.folder.checkpoint.restore(trainer)
@@ -240,7 +256,7 @@ class Job:
             interrupted,
             self.folder.data_sha256 if self.folder else None,
             task.warning(scores, self.data.all_labels("val")),
-            self.reasons,
+            self._final_reasons,
             is_lead=self.team.is_lead,
         )
         if run.warning:

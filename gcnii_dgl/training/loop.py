@@ -23,7 +23,7 @@ from gcnii_dgl.tasks.base import Task
 from gcnii_dgl.tasks.metrics import Scores, rank
 from gcnii_dgl.training.average import WeightAverage
 from gcnii_dgl.training.consistency import Consistency
-from gcnii_dgl.training.optimizer import take_step
+from gcnii_dgl.training.optimizer import Schedule, take_step
 
 # Training on a node costs about three times as much as inferring it. Counting nodes rather than
 # seconds keeps validation under half of the work without making a run depend on the clock.
@@ -53,6 +53,8 @@ class Trainer:
     consistency: Consistency | None = None
     mixed_precision: bool = False
     team: Team = field(default_factory=Team)
+    schedule: Schedule = field(default_factory=Schedule)
+    validate_every: int = 1
     history: list[dict[str, Any]] = field(default_factory=list)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     best_epoch: int = 0
@@ -86,10 +88,11 @@ class Trainer:
             self.best_weights = weights_of(self.model)
 
     def advance(self) -> None:
-        """Train until it is worth validating, which is mostly one epoch, and validate."""
+        """Train until it is worth validating, and validate."""
         trained: list[tuple[float, float]] = []  # Each epoch's loss and seconds.
+        least = min(self.validate_every, self.epochs - self.epoch)
         work, most = 0.0, min(_MOST_EPOCHS_UNVALIDATED, self.epochs - self.epoch)
-        while not trained or (work < self.validation_work and len(trained) < most):
+        while len(trained) < least or (work < self.validation_work and len(trained) < most):
             start, epoch = time.perf_counter(), self.epoch + len(trained) + 1
             average = WeightAverage(self.model)
             loss, nodes = self._train(epoch, average)
@@ -133,7 +136,7 @@ class Trainer:
         self.model.train()
         total, count, nodes, steps = 0.0, 0, 0, 0
         pending: list[int] = []  # How many labels each batch of this step has.
-        for batch in self.feed():
+        for batch in map(Batch.for_training, self.feed()):
             if steps and not pending:
                 average.add()  # After each step but the last, which `in_place` adds.
             pending.append(len(batch.rows))
@@ -143,6 +146,7 @@ class Trainer:
             if batch.ends_step:
                 labels, loss_sum = self.team.sum(sum(pending), loss)
                 self._finite(loss_sum, "training", epoch)
+                self.schedule.apply(self.optimizer, epoch, steps)
                 take_step(self.optimizer, unit * self.team.size / labels)
                 pending, steps = [], steps + 1
             total += loss * len(batch.rows)
@@ -156,7 +160,9 @@ class Trainer:
         with shared.no_sync() if shared and not batch.ends_step else nullcontext():
             kind = batch.feat.device.type
             with torch.autocast(kind, torch.bfloat16) if self.mixed_precision else nullcontext():
-                outputs = call(self.model, batch.graph, batch.feat, batch.edge_weight, shared)
+                outputs = call(
+                    self.model, batch.graph, batch.feat, batch.edge_weight, batch.known, shared
+                )
             answers = self.task.readout(outputs, batch.rows)
             self.task.check_outputs(answers, self.schema)
             loss = self.task.training_loss(answers, batch.label)

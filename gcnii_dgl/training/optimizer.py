@@ -1,6 +1,6 @@
 """Torch's Adam, with the weights kept out of the subnormal range, where arithmetic is slow."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,23 @@ from gcnii_dgl.nn.base import Model
 _FLUSH_EVERY = 20
 _NEGLIGIBLE = 1e-15
 _STATE = ("exp_avg", "exp_avg_sq", "step")
+_WARM_UP = 0.05  # Of the run.
+
+
+class Schedule(NamedTuple):
+    """The learning rate at each step. It has no state, so a run can resume at any epoch."""
+
+    kind: str | None = None
+    epochs: int = 1
+    steps: int = 1  # In an epoch, at most.
+
+    def apply(self, optimizer: torch.optim.Optimizer, epoch: int, step: int) -> None:
+        """Set the rate for a step, counted from 0, of an epoch, counted from 1."""
+        if self.kind == "decay":
+            done, total = (epoch - 1) * self.steps + step, self.epochs * self.steps
+            share = min((done + 1) / (_WARM_UP * total), 1, 2 * max(total - done, 1) / total)
+            for group in optimizer.param_groups:
+                group["lr"] = share * optimizer.defaults["lr"]
 
 
 def optimizer_for(model: nn.Module, settings: Settings) -> torch.optim.Optimizer:

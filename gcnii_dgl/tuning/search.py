@@ -6,16 +6,16 @@ import sqlite3
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import NullPool
 
-from gcnii_dgl.config.models import Values
-from gcnii_dgl.config.options import Options, TuneOptions
-from gcnii_dgl.config.resolved import Settings
+from gcnii_dgl.config.models import STEADY, Values
+from gcnii_dgl.config.options import Options, TuneOptions, possible_models
+from gcnii_dgl.config.resolved import Reasons, Settings
 from gcnii_dgl.config.resolving import consistency_fits, resolved
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.tasks.metrics import goodness
@@ -23,7 +23,7 @@ from gcnii_dgl.tasks.training_data import TrainingData
 from gcnii_dgl.training.callbacks import Figures, Progress
 from gcnii_dgl.training.folder import check_same_start
 from gcnii_dgl.training.job import Job
-from gcnii_dgl.tuning.space import SEARCHED, STARTS, nearest, suggested
+from gcnii_dgl.tuning.space import nearest, open_names, starts_after, suggested
 
 STORAGE_ERRORS = (DBAPIError, optuna.exceptions.StorageInternalError)
 _DEFAULT_MINUTES = 10
@@ -32,27 +32,44 @@ _MOST_EPOCHS = 3000  # Patience, pruning and the clock end most trials long befo
 _LONGEST_TRIAL = 0.3  # Of the time budget.
 
 
+class _Family(NamedTuple):
+    """One kind of model in the search."""
+
+    defaults: Settings
+    reasons: Reasons | None
+    open: list[str]  # The options to search.
+    longer: Values  # What later trials have in place of the defaults.
+
+    @classmethod
+    def of(cls, model: str, given: Options, data: TrainingData) -> "_Family":
+        defaults, reasons = resolved(
+            replace(given, model=model, out=None, resume=False), None, data
+        )
+        if model == "resgcnii":
+            return cls(defaults, reasons, open_names(given, defaults), {})
+        if defaults.consistency is None and consistency_fits(defaults, data):
+            defaults = replace(defaults, consistency=0.0)
+        longer = {"epochs": _MOST_EPOCHS} | STEADY
+        longer = {name: value for name, value in longer.items() if getattr(given, name) is None}
+        names = open_names(given, defaults) + ["model"] * (given.model is None)
+        return cls(defaults, reasons, names, {} if given.schedule == "decay" else longer)
+
+
 class Search:
-    def __init__(
-        self, data: TrainingData, given: Options, tries_variants: bool, folder: Path
-    ) -> None:
+    def __init__(self, data: TrainingData, given: Options, folder: Path) -> None:
         self.data, self.metric, self.folder = data, data.task.metric, folder
-        unset = Options().recorded() | {"model": None}
+        unset = Options().recorded()
         self.fixed = {k: v for k, v in given.recorded().items() if v != unset[k]}
-        self.progress = Progress(given.progress)
-        self.defaults = resolved(replace(given, out=None, resume=False), None, data)[0]
-        if self.defaults.consistency is None and consistency_fits(self.defaults, data):
-            self.defaults = replace(self.defaults, consistency=0.0)
-        # What the trials after the first have in place of the defaults, unless it is given.
-        self.longer: Values = {} if given.epochs else {"epochs": _MOST_EPOCHS}
-        self.open = [
-            name
-            for name in SEARCHED
-            if getattr(given, name) is None and getattr(self.defaults, name) is not None
-        ] + ["model"] * tries_variants
+        self.progress, self.seed = Progress(given.progress), given.seed
+        self.families = {name: _Family.of(name, given, data) for name in possible_models(given)}
+        model, family = next(iter(self.families.items()))
+        # The first trial is what `fit` would train.
+        default = resolved(given, None, data)[0].model if len(self.families) > 1 else model
+        self.starts = starts_after(default, self.families.keys())
         identity = given.recorded() | {
+            "model": model,
             "metric": self.metric,
-            "data": data.fingerprint(str(self.open)),
+            "data": data.fingerprint(str(family.open)),
         }
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -72,10 +89,7 @@ class Search:
             stored["metric"] = stored["metric"].replace("-", "_")  # Format 1 has roc-auc.
             if given.metric is None:
                 self.metric = identity["metric"] = stored["metric"]
-                self.data, self.defaults = (
-                    data.by(self.metric),
-                    replace(self.defaults, metric=self.metric),
-                )
+                self.data = data.by(self.metric)
             check_same_start(stored, identity, f"search in {folder.parent}")
         self.study.set_user_attr("identity", identity)
         for trial in self.study.get_trials(states=[TrialState.RUNNING]):  # Of a killed process.
@@ -103,18 +117,24 @@ class Search:
     def _try(self, deadline: float) -> None:
         start, count = time.monotonic(), len(self._done())
         # A sampler for each trial, so that a resumed search goes on as an unbroken one would.
-        seed = (self.defaults.seed + count) % 2**32
-        self.study.sampler = optuna.samplers.TPESampler(n_startup_trials=len(STARTS) + 2, seed=seed)
-        if count <= len(STARTS):
-            values = vars(self.defaults) | (STARTS[count - 1] if count else {})
-            self.study.enqueue_trial({name: nearest(name, values[name]) for name in self.open})
+        seed, starts = (self.seed + count) % 2**32, self.starts
+        self.study.sampler = optuna.samplers.TPESampler(n_startup_trials=len(starts) + 1, seed=seed)
+        if count < len(starts):
+            family = self.families[starts[count]["family"]]
+            values = vars(family.defaults) | starts[count]
+            nearby = {name: nearest(name, values[name]) for name in family.open}
+            self.study.enqueue_trial(nearby | {"family": values["family"]})
         trial = self.study.ask()
-        settings = {name: suggested(trial, name) for name in self.open}
-        options = replace(self.defaults, **self.longer, **settings) if count else self.defaults
-        trial.set_user_attr("settings", {name: getattr(options, name) for name in self.open})
+        names = list(self.families)
+        family = self.families[suggested(trial, "family") if names[1:] else names[0]]
+        settings = family.longer | {name: suggested(trial, name) for name in family.open}
+        is_default = count < len(starts) and len(starts[count]) == 1
+        options = replace(family.defaults, metric=self.metric, **{} if is_default else settings)
+        shown = dict.fromkeys(["model", *family.open])
+        trial.set_user_attr("settings", {name: getattr(options, name) for name in shown})
         score = None
         try:
-            score = self._train(trial, options, deadline, may_prune=count > 0)
+            score = self._train(trial, options, family.reasons, deadline, may_prune=count > 0)
         except optuna.TrialPruned:
             outcome = "pruned"
         except InputError as error:  # It diverged, or does not fit in memory.
@@ -133,7 +153,12 @@ class Search:
         return self.data.task.formatted(goodness(self.metric, value))
 
     def _train(
-        self, trial: optuna.Trial, options: Settings, deadline: float, may_prune: bool
+        self,
+        trial: optuna.Trial,
+        options: Settings,
+        reasons: Reasons | None,
+        deadline: float,
+        may_prune: bool,
     ) -> float:
         """Train a trial, and return its `goodness`, which is what the study holds."""
         best, reported, key = -math.inf, 0, f"val_{self.metric}"
@@ -148,10 +173,13 @@ class Search:
                     raise optuna.TrialPruned
             return time.monotonic() > deadline
 
-        run = Job(self.data, options, callbacks=[watch], is_trial=True).run()
+        run = Job(self.data, options, None, reasons, callbacks=[watch], is_trial=True).run()
+        run.defaults = None
         run.save(self.folder / f"trial-{trial.number}", overwrite=True)
-        # With these, fit ends where the clock ended this trial.
-        trial.set_user_attr("ending", {"epochs": run.kept.epochs})
+        # With these, fit ends where the clock ended this trial. A decay needs its whole length.
+        ending = {name: getattr(run.options, name) for name in ("epochs", *STEADY)}
+        cut = {"epochs": run.kept.epochs} if options.schedule == "constant" else {}
+        trial.set_user_attr("ending", ending | cut)
         return goodness(self.metric, getattr(run, key))
 
     def _best(self) -> FrozenTrial:

@@ -1,17 +1,24 @@
 """The settings that `tune` tries."""
 
+from collections.abc import Collection
 from typing import Any
 
 import optuna
 
 from gcnii_dgl.config.models import Values
+from gcnii_dgl.config.options import Options
+from gcnii_dgl.config.resolved import Settings
 
 _GRIDS: dict[str, tuple] = {
+    "family": ("gcnii", "resgcnii"),
     "model": ("gcnii", "gcnii-star"),
     "hidden": (32, 64, 128, 256),
     "residual": (False, True),
     "order": (1, 2, 3, 4),
     "consistency": (0.0, 0.5, 1.0, 2.0),
+    "bins": (0, 4, 8, 16),
+    "label_inputs": (False, True),
+    "epochs": (200, 100, 400, 800),
 }
 _RANGES = {
     "alpha": (0.02, 0.9),
@@ -20,18 +27,38 @@ _RANGES = {
     "weight_decay": (1e-7, 0.02),
     "layer_decay": (1e-7, 0.05),
 }
-SEARCHED = (*_GRIDS, *_RANGES, "layers", "dropout")
+_SEARCHED = (*list(_GRIDS)[2:], *_RANGES, "layers", "dropout", "input_dropout")
 
-# Good settings for unlike kinds of graph. Each changes the defaults, and they are tried first.
-STARTS: tuple[Values, ...] = (
-    # Narrow and barely regularised, for labels that follow from a few features in a deep way.
-    # Each residual layer doubles the activations, so more of them train worse.
-    {"model": "gcnii-star", "layers": 6, "alpha": 0.1, "lambda_": 1.5, "residual": True}
-    | {"hidden": 32, "lr": 0.02, "dropout": 0.05, "weight_decay": 1e-7, "layer_decay": 1e-7},
-    {"layers": 16, "alpha": 0.1, "lambda_": 0.5, "residual": False},
-    {"layers": 2, "alpha": 0.05, "lambda_": 0.5, "residual": False},
-    {"model": "gcnii-star", "layers": 2, "alpha": 0.5, "lambda_": 1.5, "residual": False},
+# Good settings for unlike kinds of graph. Each changes its family's defaults, and they come first.
+_STARTS: tuple[Values, ...] = (
+    {"family": "resgcnii"},
+    {"family": "gcnii"},
+    {"family": "resgcnii", "layers": 16, "hidden": 32, "epochs": 400},
+    {"family": "gcnii", "layers": 16, "alpha": 0.1, "lambda_": 0.5, "residual": False},
+    {"family": "gcnii", "layers": 2, "alpha": 0.05, "lambda_": 0.5, "residual": False},
+    {"family": "gcnii", "model": "gcnii-star", "layers": 2, "alpha": 0.5, "lambda_": 1.5}
+    | {"residual": False},
 )
+
+
+def starts_after(default: str, families: Collection[str]) -> list[Values]:
+    """The first trials: the `default` family's own settings, and then the `_STARTS` that apply."""
+    papers = next((name for name in families if name != "resgcnii"), None)
+    starts = [each | {"family": papers} if each["family"] == "gcnii" else each for each in _STARTS]
+    first = {"family": default}
+    return [first, *(each for each in starts if each != first and each["family"] in families)]
+
+
+def open_names(given: Options, defaults: Settings) -> list[str]:
+    """The options to search, for the model that has these defaults."""
+    return [
+        name
+        for name in _SEARCHED
+        if getattr(given, name) is None
+        and getattr(defaults, name) is not None
+        and (name != "label_inputs" or defaults.label_inputs)
+        and (name != "epochs" or defaults.model == "resgcnii")  # Patience ends the others' trials.
+    ]
 
 
 def suggested(trial: optuna.Trial, name: str) -> Any:

@@ -15,6 +15,7 @@ from gcnii_dgl.data.files import RUN_FILE, cannot_write, claimed
 from gcnii_dgl.declare import checked, documented
 from gcnii_dgl.distributed.part import Part
 from gcnii_dgl.errors import InputError, needs_extra
+from gcnii_dgl.nn.base import label_feats_of
 from gcnii_dgl.processes import Team
 from gcnii_dgl.runs import saved
 from gcnii_dgl.runs.run import Run, load_run
@@ -42,7 +43,7 @@ def tune(
 
     Args:
         graph: As for `fit`, with `val_graphs` and `test_graphs`.
-        model: A model's name. By default both GCNII and GCNII* are tried.
+        model: A model's name. By default GCNII, GCNII* and ResGCNII are tried.
         options: Those below, and those of `fit`, which then stay fixed. `metric` picks the best.
 
     Interrupting it returns the best run so far, with `run.interrupted` set.
@@ -70,16 +71,12 @@ def tune(
         if options.get(name) is not None:
             raise InputError(f"tune takes no {name}. Pass it to fit, with the tuned settings.")
     budget = checked(TuneOptions, {name: options.pop(name, None) for name in vars(TuneOptions())})
-    given = checked_options(model or "gcnii", options)
+    given = checked_options(model, options)
     data = data_for(graph, val_graphs, test_graphs, None, given)
-    # No trial can see the test nodes.
-    blind = [
-        replace(d, nodes={k: v for k, v in d.nodes.items() if k != "test"}) for d in data.graphs
-    ]
     with _out_folder(given) as out:
         folder = _study_folder(out, given)
         try:
-            search = Search(replace(data, graphs=blind), given, model is None, folder)
+            search = Search(data.without_test_nodes(), given, folder)
             interrupted = search.run(budget)
         except STORAGE_ERRORS as error:
             cause = error.__cause__ or error
@@ -131,6 +128,7 @@ def _check_holds_no_other_run(out: Path, is_resumed: bool) -> None:
 
 def _tested(folder: Path, data: TrainingData, given: Options, report: dict[str, Any]) -> Run:
     run = load_run(folder)
+    data = data.with_label_inputs(label_feats_of(run.model))
     give_schema(run.model, data.trained_schema(run.task.saved()))
     run.options = replace(run.options, device=device_named(given.device))
     scores = scores_on_test(run.model.to(run.options.device), run.task, data, run.options, Team())

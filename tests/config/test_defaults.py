@@ -14,7 +14,8 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from gcnii_dgl import GCNII, InputError, evaluate, fit, load_model, predict
 from gcnii_dgl.config import traits
-from gcnii_dgl.config.rules import by_rules
+from gcnii_dgl.config.options import Options
+from gcnii_dgl.config.rules import for_gcnii
 from gcnii_dgl.nn.scaling import SPREAD, FeatureScaling
 from gcnii_dgl.training.loop import Trainer
 
@@ -100,7 +101,7 @@ def test_own_features_that_say_nearly_as_much_keep_their_share():
     def alpha(own, labels_per_class):
         explained = {"own": own, "one_hop": 0.79, "two_hops": 0.8, "far": 0.7}
         seen = traits.Traits(9000, 8.0, 500, 5 * labels_per_class, labels_per_class, explained, 0.2)
-        return by_rules(seen, "gcnii")["alpha"]
+        return for_gcnii(seen, Options())["alpha"]
 
     assert (alpha(0.75, 500), alpha(0.6, 500), alpha(0.75, 20)) == (0.5, 0.05, 0.05)
 

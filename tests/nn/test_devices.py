@@ -167,7 +167,7 @@ class OwnSteps(GCNII):
 def test_the_graph_goes_once_to_other_peoples_layers_and_the_features_once_to_all(model, moves):
     task = training_data(communities(), compress=False)
     options = Options(batching="full", device=torch.device("meta"))
-    shape = shape_of(model, options, 8, 3)
+    shape = shape_of(model, options, task)
     with (
         patch.object(batch, "dgl_runs_on", lambda device: True),
         patch.object(dgl.DGLGraph, "to", return_value="moved") as to,

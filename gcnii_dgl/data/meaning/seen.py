@@ -24,12 +24,14 @@ def _hashes(ids: np.ndarray, labels: Labels, nodes: np.ndarray) -> np.ndarray:
 class Seen:
     """The nodes that a model has seen. `used` has the sorted `_hashes` of those it learned from.
 
-    `trained` and `tested` hold hashes of ids. Both are empty in runs of format 1.
+    The others hold hashes of ids, and are empty in runs of format 1. `shown` has the nodes whose
+    labels were inputs in the last training.
     """
 
     used: np.ndarray = field(default_factory=partial(np.empty, (2, 0), np.int64))
     trained: np.ndarray = field(default_factory=_NO_NODES)
     tested: np.ndarray = field(default_factory=_NO_NODES)
+    shown: np.ndarray = field(default_factory=_NO_NODES)
 
     @classmethod
     def of(cls, ids: np.ndarray, labels: Labels, nodes: dict[str, np.ndarray]) -> "Seen":
@@ -55,6 +57,15 @@ class Seen:
         if self._are_its_nodes(hashes):
             mask[nodes] = np.isin(hashes[0], self.used[0])
         return mask
+
+    def shown_and_met(self, ids: np.ndarray, labels: Labels) -> np.ndarray:
+        """Two masks of labelled nodes: those in `shown`, and those that were in any split."""
+        nodes = np.flatnonzero(labels.known)
+        hashes, masks = _hashes(ids, labels, nodes), np.zeros((2, len(ids)), bool)
+        if self._are_its_nodes(hashes):
+            masks[0, nodes] = np.isin(hashes[0], self.shown)
+            masks[1, nodes] = np.isin(hashes[0], np.concatenate([self.used[0], self.tested]))
+        return masks
 
     def _are_its_nodes(self, hashes: np.ndarray) -> bool:
         """Ids may match by chance, as 0, 1, 2 do. They count if labels agree far beyond chance."""

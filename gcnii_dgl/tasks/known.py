@@ -1,0 +1,73 @@
+"""Which labels a model may see when it predicts which nodes. No node ever sees its own."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gcnii_dgl.batching.known import KnownLabels
+from gcnii_dgl.data.meaning.origin import has_drawn_split, possible_ids
+from gcnii_dgl.data.meaning.schema import Schema
+from gcnii_dgl.data.meaning.splits import masks_in
+from gcnii_dgl.data.meaning.stamps import text_hashes
+from gcnii_dgl.processes import Team
+from gcnii_dgl.propagation.partitioned import GraphPart, WholeOrPart
+from gcnii_dgl.tasks.base import Task
+
+
+class _Pass(NamedTuple):
+    """One run of a model over the graph, which gives the outputs of the nodes in `rows`."""
+
+    rows: np.ndarray  # A mask.
+    known: KnownLabels
+
+
+def with_known_labels(
+    compute: Callable[[KnownLabels | None], Tensor],
+    graph: WholeOrPart,
+    schema: Schema,
+    task: Task,
+    width: int,
+    wanted: np.ndarray | slice = slice(None),
+) -> Tensor:
+    """The `wanted` rows of `compute`, each from a call with the labels that its node may see.
+
+    Training labels are those that `fit` showed the model, and those in the graph's own training
+    split that it has never met. They are all that any labelled node sees, so a score on validation
+    or test nodes is the one that `fit` reports. Each half of the training nodes sees the other
+    half's. Nodes without a label see every label.
+    """
+    if not width or not schema.is_trained or "label" not in graph.ndata:
+        return compute(None)[wanted]
+    team = Team.current() if isinstance(graph, GraphPart) else Team()
+    passes: list[_Pass] = []
+    team.each(lambda: passes.extend(_passes(graph, schema, task, width)))
+    first, *others = [each for each in passes if team.sum(each.rows[wanted].sum())[0]] or passes[:1]
+    outputs = compute(first.known)[wanted]
+    for each in others:
+        is_own = torch.from_numpy(each.rows[wanted, None]).to(outputs.device)
+        outputs = compute(each.known)[wanted].where(is_own, outputs)
+    return outputs
+
+
+def _passes(graph: WholeOrPart, schema: Schema, task: Task, width: int) -> list[_Pass]:
+    labels = task.in_graph(graph, schema)
+    ids, masks = schema.seen.likeliest(possible_ids(graph), labels), masks_in(graph)
+    was_shown, was_met = schema.seen.shown_and_met(ids, labels)
+    own = None if has_drawn_split(graph, masks) else masks.get("train")
+    is_offered = own is not None and own.ndim == 1 and own
+    training = labels.known & (was_shown | (is_offered & ~was_met))
+    half = training.copy()
+    half[training] = text_hashes(ids[training].tolist()) % 2 == 0
+
+    def seeing(shown: np.ndarray) -> KnownLabels:
+        return task.known(torch.from_numpy(labels.values), torch.from_numpy(shown), width)
+
+    return [
+        _Pass(labels.known & ~training, seeing(training)),
+        _Pass(half, seeing(training & ~half)),
+        _Pass(training & ~half, seeing(half)),
+        _Pass(~labels.known, seeing(labels.known)),
+    ]

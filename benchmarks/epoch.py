@@ -1,4 +1,4 @@
-"""A full-graph epoch, inference and peak memory, beside DGL's and PyG's GCN2Conv.
+"""A full-graph epoch, inference and peak memory, beside the same layers in DGL and PyG.
 
 python benchmarks/epoch.py [CASE ...]
 """
@@ -9,9 +9,9 @@ from typing import NamedTuple
 import graphs
 import torch
 from measure import Loop, Worker, median_seconds, print_header, print_row, reset_peak, status_mb
-from peers import DGLPeer, PyGPeer
+from peers import DGLPeer, DGLResidualPeer, PyGPeer, PyGResidualPeer
 
-from gcnii_dgl import GCNII
+from gcnii_dgl import GCNII, ResGCNII
 
 
 class Case(NamedTuple):
@@ -21,6 +21,7 @@ class Case(NamedTuple):
     dropout: float
     variant: bool = False
     weighted: bool = False
+    residual: bool = False  # ResGCNII in place of GCNII.
 
 
 CASES = {
@@ -33,8 +34,12 @@ CASES = {
     "pubmed-weighted": Case("pubmed", 16, 128, 0.5, weighted=True),
     "amazon": Case("amazon_cs", 8, 128, 0.5),
     "coauthor": Case("coauthor_cs", 32, 48, 0.5),
+    "minesweeper-res": Case("minesweeper", 20, 32, 0.15, residual=True),
+    "minesweeper-res-wide": Case("minesweeper", 12, 64, 0.15, residual=True),
+    "generated-res": Case("generated", 8, 64, 0.3, residual=True),
 }
 PEERS = {"DGL": DGLPeer, "PyG": PyGPeer}
+RESIDUAL_PEERS = {"DGL": DGLResidualPeer, "PyG": PyGResidualPeer}
 
 
 class Contender(Loop):
@@ -48,12 +53,17 @@ class Contender(Loop):
     def set_up(self, name, case, graph):
         torch.manual_seed(0)
         feat = graph.ndata["feat"]
-        if feat.is_sparse or feat.count_nonzero() < 0.2 * feat.numel():
+        if case.residual:
+            feat = feat.to_dense()
+        elif feat.is_sparse or feat.count_nonzero() < 0.2 * feat.numel():
             feat = feat.to_sparse_csr()
         weights = torch.rand(graph.num_edges()) + 0.5 if case.weighted else None
-        adapted = PEERS[name].adapt(graph, weights) if name in PEERS else (graph, weights)
+        kind = RESIDUAL_PEERS.get(name, ResGCNII) if case.residual else PEERS.get(name, GCNII)
+        adapted = kind.adapt(graph, weights) if name in PEERS else (graph, weights)
         shape = feat.shape[1], case.width, int(graph.ndata["label"].max()) + 1, case.layers
-        model = PEERS.get(name, GCNII)(*shape, dropout=case.dropout, variant=case.variant)
+        model = kind(
+            *shape, dropout=case.dropout, **{} if case.residual else {"variant": case.variant}
+        )
         super().__init__(model, model.parameter_groups(), (adapted[0], feat, adapted[1]), graph)
 
     def memory(self):

@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import torch
 
 from gcnii_dgl import load_graph
@@ -24,6 +25,9 @@ DEEP_MODEL = {
     "scale_features": False,
     "keep_best": "loss",
     "epochs": 1500,
+    "lr": 0.01,
+    "schedule": "constant",
+    "validate_every": 1,
 }
 
 
@@ -93,6 +97,22 @@ def real_graphs():
             for name in ("cornell", "texas", "wisconsin")
         },
     }
+
+
+def table(name, split):
+    """A graph with a few columns and many labels, and the metric that it is scored by."""
+    folder, twitch = data_folder(), data_folder() / "musae_twitch"
+    if name == "minesweeper":
+        return load_graph(folder / "heterophilous/minesweeper.npz", split=split), "roc_auc"
+    if name == "counties":
+        edges, nodes = folder / "us_counties/edges.csv", folder / "us_counties/nodes.csv"
+        return load_graph(edges, nodes=nodes, label="margin", task="regression", seed=split), "r2"
+    users, edges = pd.read_csv(twitch / "ENGB_target.csv"), twitch / "ENGB_edges.csv"
+    if name == "twitch_mature":
+        return load_graph(edges, nodes=users, id="new_id", label="mature", seed=split), "roc_auc"
+    users["views"] = np.log1p(users.views)
+    reading = {"id": "new_id", "label": "views", "task": "regression"}
+    return load_graph(edges, nodes=users, **reading, seed=split), "r2"
 
 
 def unnamed(name, **split):

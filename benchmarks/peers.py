@@ -1,4 +1,4 @@
-"""GCNII built from DGL's and from PyG's layer, each as fast as we could make it."""
+"""GCNII and ResGCNII built from DGL's and from PyG's layers, each as fast as we could make it."""
 
 import torch
 import torch.nn.functional as F
@@ -93,3 +93,59 @@ class PyGPeer(Peer):
 
     def convolve(self, layer, graph, hidden, initial, edge_weight):
         return layer(hidden, initial, graph)
+
+
+class ResidualPeer(nn.Module):
+    """ResGCNII's layers around someone else's sums."""
+
+    def __init__(self, in_feats, width, classes, num_layers, dropout):
+        super().__init__()
+        self.input, self.output = nn.Linear(in_feats, width), nn.Linear(width, classes)
+        self.weights = nn.ModuleList(nn.Linear(width, width) for _ in range(num_layers))
+        self.own = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(num_layers))
+        self.dropout, self.shape = dropout, (width,)
+
+    def forward(self, graph, feat, edge_weight=None):
+        hidden = initial = F.layer_norm(self.input(feat).relu_(), self.shape)
+        for weight, own in zip(self.weights, self.own, strict=True):
+            normalised = F.layer_norm(hidden, self.shape)
+            support = self.propagate(graph, normalised).lerp(initial, 0.1)
+            update = weight(support).addmm_(normalised, own.weight.T).relu_()
+            hidden = hidden + F.dropout(update, self.dropout, self.training)
+        return self.output(F.dropout(F.layer_norm(hidden, self.shape), self.dropout, self.training))
+
+    def parameter_groups(self):
+        return self.parameters()
+
+
+class DGLResidualPeer(ResidualPeer):
+    @staticmethod
+    def adapt(graph, edge_weight):
+        graph = DGLPeer.adapt(graph, None)[0]
+        graph.ndata["scale"] = graph.in_degrees().float().rsqrt()[:, None]
+        return graph, None
+
+    def propagate(self, graph, feat):
+        return dgl.ops.copy_u_sum(graph, feat * graph.ndata["scale"]) * graph.ndata["scale"]
+
+
+class _Symmetric(torch.autograd.Function):
+    """PyG's product, spared the transposition that torch makes in each backward pass."""
+
+    @staticmethod
+    def forward(ctx, matrix, feat):
+        from torch_geometric.utils import spmm
+
+        ctx.matrix = matrix
+        return spmm(matrix, feat)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return None, _Symmetric.apply(ctx.matrix, grad)
+
+
+class PyGResidualPeer(ResidualPeer):
+    adapt = staticmethod(PyGPeer.adapt)
+
+    def propagate(self, graph, feat):
+        return _Symmetric.apply(graph, feat)

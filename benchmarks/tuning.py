@@ -1,4 +1,4 @@
-"""Ten minutes of `tune` beside the defaults.
+"""Three minutes of `tune` beside the defaults.
 
 OMP_NUM_THREADS=1 python benchmarks/tuning.py [GRAPH ...]
 """
@@ -16,7 +16,7 @@ GRAPHS = ("minesweeper", "chameleon_filtered", "cora_linqs")
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("graphs", nargs="*", default=GRAPHS)
-    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--minutes", type=float, default=3)
     arguments = parser.parse_args()
     print_header(
         "graph", "metric", "trials", "validation: default", "tuned", "test: default", "tuned"

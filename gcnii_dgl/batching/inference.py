@@ -23,7 +23,8 @@ BATCH_ELEMENTS = 1 << 25
 
 def default_batch_size(model: LayeredModel, features: Features) -> int:
     """How many rows of features to read at a time. Small graphs take one pass."""
-    return max(1, BATCH_ELEMENTS // max(model.widest, 0 if features.is_sparse else features.width))
+    widths = model.widest, model.made_feats, 0 if features.is_sparse else features.width
+    return max(1, BATCH_ELEMENTS // max(widths))
 
 
 @torch.no_grad()

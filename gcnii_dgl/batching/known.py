@@ -8,7 +8,7 @@ from torch import Tensor
 
 # A step shows a share of the labels from this range or, now and then, none. So the model also
 # learns to serve a graph that has few.
-_LEAST_SHOWN, _MOST_SHOWN, _CHANCE_OF_NONE = 0.3, 0.9, 0.1
+_LEAST_SHOWN, _MOST_SHOWN, _CHANCE_OF_NONE = 0.5, 0.95, 0.07
 
 
 class KnownLabels(NamedTuple):

@@ -66,6 +66,7 @@ def shape_of(model: nn.Module | None, options: Settings, data: TrainingData) -> 
         getattr(model, "recompute", False),
         model.settings.get("eigenvectors", 0) if hasattr(model, "settings") else 0,
         model.label_feats,
+        model.made_feats,
     )
 
 

@@ -42,6 +42,7 @@ class Shape(NamedTuple):
     recomputes: bool = False  # As it was built.
     eigenvectors: int = 0
     label_feats: int = 0
+    made_feats: int = 0  # Columns that it makes for each node before its first step.
 
 
 def estimate(options: Settings, data: TrainingData, shape: Shape) -> float:
@@ -64,10 +65,10 @@ def estimate(options: Settings, data: TrainingData, shape: Shape) -> float:
         if features.is_sparse
         else features.width * (1 + (options.batching != "full") + bool(options.scale_features))
     )
-    inputs += 2 * shape.label_feats
+    inputs += 2 * shape.label_feats + shape.made_feats
     training = (kept + _TRAINING_MATRICES * rows[0]) * shape.width + rows[0] * inputs
     matrices = _INFERENCE_MATRICES if is_on_cpu else _UNFUSED_INFERENCE_MATRICES
-    rows_read = min(nodes, BATCH_ELEMENTS // max(features.width, shape.width))
+    rows_read = min(nodes, BATCH_ELEMENTS // max(features.width, shape.width, shape.made_feats))
     inference = matrices * nodes * shape.width + rows_read * inputs
     floats = max(training, inference) + 4 * nodes * data.task.outputs
     floats += _PARAMETER_COPIES * shape.parameters

@@ -12,7 +12,7 @@ _UNRELATED = 0.005  # Likeness.
 _SMALL_GRAPH, _LARGE_GRAPH = 10_000, 100_000  # Nodes.
 _NARROW, _WIDE = 32, 256  # Features.
 _LABELS_FOR_NARROW, _LABELS_FOR_WIDE = 500, 2000  # From which ResGCNII is ahead.
-_LABELS_PER_LAYER = 250
+_LABELS_PER_LAYER = 150
 _MOST_RESIDUAL_LAYERS = 8  # Each one doubles the activations.
 
 
@@ -73,7 +73,7 @@ def for_gcnii(traits: Traits, given: Options) -> Values:
     reach, is_few, explained = reach_of(traits), _has_few_labels(traits), traits.explained or {}
     settings: Values = for_any_model(traits, given)
     settings |= {"schedule": "decay", "epochs": 300}
-    settings["lr"] = 0.02 if traits.labels < _MANY_LABELS else 0.04
+    settings["lr"] = 0.01 if traits.labels < _MANY_LABELS else 0.04
     # Validation costs a third of a step. On a small graph the best epoch is early and brief.
     settings["validate_every"] = 1 if traits.nodes < _SMALL_GRAPH else 2
     if reach == "own":
@@ -97,7 +97,7 @@ def for_gcnii(traits: Traits, given: Options) -> Values:
 
 def for_resgcnii(traits: Traits, given: Options) -> Values:
     """Deep where further hops still reach new nodes, and there are labels to learn that from."""
-    useful = min(2 * (traits.distance or 0), traits.labels / _LABELS_PER_LAYER)
+    useful = min(3 * (traits.distance or 0), traits.labels / _LABELS_PER_LAYER)
     layers = given.layers or min(24, max(4, 2 * round(useful / 2)))
     is_narrow, classes = traits.features < _NARROW, traits.labels / max(traits.labels_per_class, 1)
     hidden = given.hidden or (32 if is_narrow and classes <= 8 else 64)
@@ -105,12 +105,12 @@ def for_resgcnii(traits: Traits, given: Options) -> Values:
     return {
         "layers": layers,
         "hidden": hidden,
-        "dropout": 0.15 if is_narrow else 0.3,
+        "dropout": 0.25 if is_narrow else 0.3,
         "input_dropout": 0.0 if is_narrow else 0.1 if traits.features < _WIDE else 0.3,
-        "bins": 8,
+        "bins": 6 if traits.labels >= _LABELS_FOR_NARROW else 0,  # Few labels overfit to ramps.
         "epochs": 200 if layers < 12 else 300,
         "validate_every": 5,
-        "lr": float(f"{0.015 * min(1, 32 / hidden) ** 0.6:.2g}"),
+        "lr": float(f"{0.02 * min(1, 32 / hidden) ** 0.8:.2g}"),
         "weight_decay": decay,
         "layer_decay": decay,
     }

@@ -24,6 +24,8 @@ class Model(nn.Module):
     is_linear_without_relus = True  # And so has a frequency response.
     has_discrete_spectrum = False  # Its filter has a value for each eigenvalue of one graph.
     label_feats = 0  # The width of `known`, in a model that takes known labels as inputs.
+    made_feats = 0  # Columns that it holds for each node while it makes H0, beside H0's own.
+    adam_betas = 0.9, 0.999  # For `fit`.
     kept_per_step = 1.04  # Matrices of (nodes, `widest`) that the backward pass keeps.
 
     def __init__(self, num_layers: int, hidden_feats: int, steps_per_layer: int = 1) -> None:

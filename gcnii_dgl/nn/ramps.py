@@ -1,5 +1,8 @@
 """Numbers as ramps between their quantiles, in which a threshold or a band is easy to learn."""
 
+from collections.abc import Iterable
+from itertools import islice
+
 import numpy as np
 import scipy.sparse as sp
 import torch
@@ -8,6 +11,7 @@ from torch import Tensor, nn
 from gcnii_dgl.nn.linear import dropout_product
 
 _LEAST_VALUES = 12  # A column with fewer is a category or a flag.
+_LEAST_FILLED = 0.25  # Of a sparse column's rows.
 _MOST_COLUMNS = 64  # More measurements than this are an embedding, which has no thresholds.
 
 
@@ -35,14 +39,14 @@ class Ramps(nn.Module):
     @classmethod
     def fitted(cls, sample: np.ndarray | sp.csr_matrix, bins: int) -> "Ramps":
         """Up to `bins` ramps for each column of measurements, with equal shares of the rows."""
-        matrix = sp.csc_matrix(sample)
-        filled = np.flatnonzero(np.diff(matrix.indptr) > matrix.shape[0] / 4)
-        columns = {at: matrix[:, at].toarray() for at in filled[: 4 * _MOST_COLUMNS]}
-        columns = {
-            at: each for at, each in columns.items() if len(np.unique(each)) >= _LEAST_VALUES
-        }
-        rows = []
-        for at, values in columns.items() if len(columns) <= _MOST_COLUMNS else ():
+        if isinstance(sample, np.ndarray):
+            candidates: Iterable = enumerate(sample.T)
+        else:
+            filled = np.flatnonzero(sample.getnnz(0) > _LEAST_FILLED * sample.shape[0])
+            candidates = ((at, sample[:, at].toarray()) for at in filled)
+        measured = (pair for pair in candidates if len(np.unique(pair[1])) >= _LEAST_VALUES)
+        columns, rows = list(islice(measured, _MOST_COLUMNS + 1)), []
+        for at, values in columns if len(columns) <= _MOST_COLUMNS else ():
             knots = np.unique(np.quantile(values, np.linspace(0, 1, bins + 1), method="nearest"))
             rows += [(at, *pair) for pair in zip(knots, np.diff(knots), strict=False)]
         ramps = cls(len(rows))
@@ -55,5 +59,6 @@ class Ramps(nn.Module):
             values = feat.index_select(1, self.column).to(self.start.dtype)
         else:
             chosen = nn.functional.one_hot(self.column, feat.shape[1]).T.to(self.start.dtype)
-            values = dropout_product(feat, chosen, 0.0)
-        return ((values - self.start) / self.length).clamp(0, 1) - 0.5
+            values = dropout_product(feat, chosen, 0.0).to(self.start.dtype)
+        values = values.sub_(self.start + self.length / 2).div_(self.length)
+        return values.clamp_(-0.5, 0.5)

@@ -126,6 +126,7 @@ class ResGCNII(LayeredModel):
     """
 
     kept_per_step = 2.04
+    adam_betas = 0.8, 0.95  # Runs are short, and their first gradients are much the largest.
     is_linear_without_relus = False
     label_weight: nn.Parameter | None
     label_reader: Callable[..., Tensor] | None = None  # `fit` sets one.
@@ -147,7 +148,8 @@ class ResGCNII(LayeredModel):
         super().__init__(num_layers, hidden_feats, recompute)
         self.remember(locals())
         check_range("label_feats", label_feats, 0, whole=True)
-        self.label_feats = label_feats
+        check_range("ramp_feats", ramp_feats, 0, whole=True)
+        self.label_feats, self.made_feats = label_feats, ramp_feats + 2 * hidden_feats
         self.input = DropoutLinear(in_feats, hidden_feats, input_dropout)
         self.ramps = Ramps(ramp_feats) if ramp_feats else None
         if ramp_feats:
@@ -190,7 +192,7 @@ class ResGCNII(LayeredModel):
     def initial(self, feat: Tensor, scale: Tensor, known: Tensor | None) -> Tensor:
         total = self.encode(self.scaled(feat))
         degrees = -2 * scale.log() - _USUAL_LOG_DEGREE
-        total = torch.addr(total, degrees.to(total), self.degree_weight.to(total.dtype))
+        inputs, weights = degrees.to(total)[:, None], self.degree_weight[None]
         if known is not None:
             if self.label_weight is None or known.shape != (len(feat), self.label_feats):
                 raise InputError(
@@ -198,8 +200,9 @@ class ResGCNII(LayeredModel):
                     f"{(len(feat), self.label_feats)}: a row for each row of feat, and the model's "
                     "label_feats columns."
                 )
-            total = torch.addmm(total, known.to(self.label_weight), self.label_weight)
-        return _normalised(total.relu_().to(self.degree_weight.dtype))
+            inputs = torch.cat([inputs, known.to(inputs)], 1)
+            weights = torch.cat([weights, self.label_weight])
+        return _normalised(torch.addmm(total, inputs, weights).relu_().to(weights.dtype))
 
     def step(
         self,

@@ -33,6 +33,7 @@ class Schedule(NamedTuple):
 def optimizer_for(model: nn.Module, settings: Settings) -> torch.optim.Optimizer:
     if isinstance(model, Model):
         groups = model.parameter_groups(settings.layer_decay or 0.0, settings.weight_decay)
+        groups = [{"betas": model.adam_betas} | group for group in groups]
     else:
         groups = [{"params": list(model.parameters()), "weight_decay": settings.weight_decay}]
     model.zero_grad()

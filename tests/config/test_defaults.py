@@ -187,3 +187,82 @@ def test_consistency_sharpens_predictions_and_resumes_exactly(tmp_path, monkeypa
     assert same_weights(resumed.model, runs[1].model)
     with pytest.raises(InputError, match="--batching full"):
         fit(graph, consistency=1, batch_size=50)
+
+
+def grid(side):
+    ids = torch.arange(side * side).view(side, side)
+    ends = ((ids[:-1], ids[:, :-1]), (ids[1:], ids[:, 1:]))
+    pairs = tuple(torch.cat([each.flatten() for each in end]) for end in ends)
+    graph = dgl.to_bidirected(dgl.graph(pairs))
+    graph.ndata.update(communities(side * side).ndata)
+    return graph
+
+
+@pytest.mark.parametrize(
+    ("nodes", "options", "model"),
+    [
+        (1800, {}, "resgcnii"),
+        (1800, {"layers": 3, "label_inputs": False}, "resgcnii"),
+        (1800, {"lambda_": 1.0}, "gcnii"),
+        (1800, {"consistency": 1}, "gcnii"),
+        (1800, {"model": "gcnii"}, "gcnii"),
+        (900, {}, "gcnii"),
+        (900, {"label_inputs": False}, "gcnii"),
+        (900, {"label_inputs": True}, "resgcnii"),
+    ],
+)
+def test_a_table_with_enough_labels_gets_resgcnii_unless_the_options_say_otherwise(
+    nodes, options, model
+):
+    run = fit(communities(nodes), epochs=1, **options)
+    assert (run.options.model, type(run.model).__name__.lower()) == (model, model)
+
+
+def test_a_bag_of_words_keeps_gcnii_and_options_of_both_are_refused():
+    graph = communities(6600)
+    graph.ndata["feat"] = (torch.rand(6600, 300) < 0.05).float()
+    assert fit(graph, epochs=1).options.model == "gcnii"
+    with pytest.raises(InputError, match="--label-inputs applies to resgcnii, not to gcnii"):
+        fit(graph, lambda_=1.0, label_inputs=True)
+
+
+def test_a_wide_graph_gets_more_layers_than_a_small_world():
+    wide = grid(110)
+    runs = [fit(graph, epochs=1) for graph in (wide, with_random_edges(wide))]
+    assert 110 / 2 < runs[0].defaults["from"]["distance"] < 110
+    assert runs[0].options.layers == 24
+    assert runs[1].options.layers == pytest.approx(3 * runs[1].defaults["from"]["distance"], abs=1)
+    assert runs[1].options.layers < 16
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 150, "fanouts": (2,)}])
+def test_the_rate_warms_up_holds_and_falls_to_nothing(options, monkeypatch):
+    rates, step = [], torch.optim.Adam.step
+
+    def recorded(optimizer):
+        rates.append(optimizer.param_groups[1]["lr"])
+        return step(optimizer)
+
+    recorded.hooked = True  # Keeps torch from wrapping it for good.
+    monkeypatch.setattr(torch.optim.Adam, "step", recorded)
+    run = fit(communities(1800), layers=1, lr=0.01, patience=1000, **options)
+    assert run.options.epochs == run.defaults["settings"]["epochs"] == (100 if options else 200)
+    expected = np.interp(np.linspace(0, 1, len(rates)), [0, 0.05, 0.5, 1], [0, 0.01, 0.01, 0])
+    assert rates == pytest.approx(expected.tolist(), abs=0.0011)
+    assert run.history.val_loss.notna().tolist()[:10] == [False] * 4 + [True] + [False] * 4 + [True]
+
+
+def test_a_resumed_run_keeps_the_length_that_was_paced(tmp_path, monkeypatch):
+    graph, options, advance = communities(1800), {"layers": 1, "batch_size": 450}, Trainer.advance
+
+    def interrupted(trainer):
+        if trainer.epoch:
+            raise KeyboardInterrupt
+        advance(trainer)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "advance", interrupted)
+        fit(graph, **options, out=tmp_path)
+    assert same_weights(
+        fit(graph, **options, out=tmp_path, resume=True).model, fit(graph, **options).model
+    )

@@ -41,14 +41,15 @@ def measured(*arguments):
     ],
     ids=["full", "recompute", "cluster", "neighbor"],
 )
-def test_the_plan_is_close_to_the_measured_peak(options):
-    figures = measured("one", json.dumps(options))
+@pytest.mark.parametrize("model", ["gcnii", "resgcnii"])
+def test_the_plan_is_close_to_the_measured_peak(options, model):
+    figures = measured("one", json.dumps(options | {"model": model}))
     assert 0.5 * figures["planned"] < figures["peak"] < 1.25 * figures["planned"], figures
 
 
 @on_linux
 def test_many_graphs_of_distinct_sizes_share_their_memory_and_free_it():
-    figures = measured("many", "{}")
+    figures = measured("many", '{"model": "gcnii"}')
     assert figures["peak"] < 1.25 * figures["planned"], figures
     assert figures["spare"] == 0
     assert figures["kept"] < figures["planned"], figures

@@ -20,6 +20,8 @@ from gcnii_dgl import (
     GCNII,
     ChebNet,
     InputError,
+    ResGCNII,
+    evaluate,
     fit,
     load_graph,
     load_model,
@@ -63,6 +65,8 @@ def logits_and_gradients(directed, weighted):
         GCNII(8, 16, 3, 5, dropout=0),
         GCNII(8, 16, 3, 5, dropout=0, variant=True, recompute=True),
         GCNII(8, 16, 3, 3, dropout=0).double(),
+        ResGCNII(8, 16, 3, 5, dropout=0),
+        ResGCNII(8, 16, 3, 5, dropout=0, recompute=True).double(),
         GCN(8, 16, 3, 3, dropout=0, bias=True),
         ChebNet(8, 16, 3, order=3, dropout=0, recompute=True),
         APPNP(8, 16, 3, dropout=0),
@@ -100,6 +104,24 @@ def training_when_a_part_has_no_training_node():
         fit(part, out=FOLDER / "run")
     with pytest.raises(InputError, match="not on its parts"):
         fit(part, "spectral")
+
+
+def labels_as_inputs_on_parts():
+    graph = communities()
+    graph.ndata["label"][:5] = -1
+    part = cut(graph, "known")
+    run = fit(part, "resgcnii", layers=3, epochs=40)
+    assert run.model.label_feats == 3
+    assert run.test_accuracy > 0.9
+    own = predict(run.model, part)
+    with alone():
+        assert_close(own, predict(run.model, graph)[part.ndata["node"]], 1e-4)
+        assert evaluate(run.model, graph)["accuracy"] == pytest.approx(run.test_accuracy)
+        assert_close(run.model.ramps.start, fit(graph, "resgcnii", epochs=1).model.ramps.start)
+    graph.ndata["label"][graph.ndata["test_mask"] & (graph.ndata["label"] >= 0)] = 0
+    assert same_weights(
+        fit(cut(graph, "relabelled"), "resgcnii", layers=3, epochs=40).model, run.model
+    )
 
 
 def predictions_under_the_users_ids():
@@ -228,6 +250,7 @@ if __name__ == "__main__":
         for kind in (False, False), (True, False), (True, True):
             logits_and_gradients(*kind)
         training_when_a_part_has_no_training_node()
+        labels_as_inputs_on_parts()
         predictions_under_the_users_ids()
         further_training_tests_no_seen_node()
         numbers_and_rare_classes()

@@ -23,6 +23,7 @@ from gcnii_dgl import (
     GCNII,
     ChebNet,
     InputError,
+    ResGCNII,
     fit,
     load_graph,
     load_model,
@@ -44,6 +45,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 MODELS = [
     lambda: GCNII(8, 8, 3, 3),
+    lambda: ResGCNII(8, 8, 3, 3, ramp_feats=2),
     lambda: GCN(8, 8, 3, 3),
     lambda: ChebNet(8, 8, 3),
     lambda: APPNP(8, 8, 3),
@@ -101,9 +103,10 @@ def test_layers_never_read_a_value_or_mix_devices(make):
 @pytest.mark.parametrize(
     "options", [{"mixed_precision": True}, {"batch_size": 120}, {"fanouts": (4, 4)}]
 )
-def test_fit_on_the_device(device, options, tmp_path):
+@pytest.mark.parametrize("model", ["gcnii", "resgcnii"])
+def test_fit_on_the_device(device, options, model, tmp_path):
     graph = communities()
-    run = fit(graph, layers=3, hidden=16, epochs=20, device=device, out=tmp_path, **options)
+    run = fit(graph, model, layers=3, hidden=16, epochs=50, device=device, out=tmp_path, **options)
     assert run.test_accuracy > 0.9
     assert_close(
         predict(load_model(tmp_path).to(device), graph, 100), predict(run.model, graph), 1e-3

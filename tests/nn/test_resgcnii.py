@@ -4,7 +4,9 @@ import copy
 from unittest.mock import patch
 
 import dgl
+import numpy as np
 import pytest
+import scipy.sparse as sp
 import torch
 from helpers import (
     assert_close,
@@ -17,7 +19,17 @@ from helpers import (
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gcnii_dgl import InputError, ResGCNII, ResGCNIIConv, predict, prepare
+from gcnii_dgl import (
+    InputError,
+    ResGCNII,
+    ResGCNIIConv,
+    fit,
+    frequency_response,
+    load_model,
+    predict,
+    prepare,
+)
+from gcnii_dgl.nn.ramps import Ramps
 from gcnii_dgl.propagation import tiles
 
 
@@ -148,3 +160,34 @@ def test_a_thousand_layers_stay_finite():
     model, graph, feat, _ = case(1000, 8)
     model(graph, feat).square().sum().backward()
     assert feat.grad.isfinite().all()
+
+
+def test_it_has_no_frequency_response():
+    with pytest.raises(InputError, match="--model gcnii"):
+        frequency_response(case()[0])
+
+
+@given(st.integers(0, 99), st.sampled_from([1, 4, 8]), st.booleans())
+def test_ramps_add_up_to_a_numbers_rank_and_leave_flags_alone(seed, bins, is_sparse):
+    rng = np.random.default_rng(seed)
+    values = np.c_[rng.random(401) < 0.5, rng.lognormal(0, 3, 401)].astype(np.float32)
+    ramps = Ramps.fitted(sp.csr_matrix(values) if is_sparse else values, bins)
+    feat = torch.tensor(values)
+    knots = np.sort(values[:, 1])[:: 400 // bins]
+    expected = np.interp(values[:, 1], knots, np.arange(bins + 1) - bins / 2)
+    assert ramps.column.tolist() == [1] * bins
+    assert_close(ramps(feat.to_sparse() if is_sparse else feat).sum(1), expected, 1e-4)
+    assert ramps(torch.tensor([[0, 1e30], [0, -1e30]])).tolist() == [[0.5] * bins, [-0.5] * bins]
+
+
+def test_an_embedding_gets_no_ramps():
+    assert not len(Ramps.fitted(np.random.default_rng(0).normal(size=(100, 65)), 8))
+
+
+def test_a_band_in_a_skewed_column_is_learned_and_saved(tmp_path):
+    graph, normal = communities(1800), torch.randn(1800, 3)
+    graph.ndata["feat"] = (3 * normal).exp()
+    graph.ndata["label"] = ((normal[:, 0] > -1.15) & (normal[:, 0] < -0.32)).long()
+    run = fit(graph, epochs=60, out=tmp_path)
+    assert run.test_roc_auc > 0.98
+    assert torch.equal(predict(load_model(tmp_path), graph), predict(run.model, graph))

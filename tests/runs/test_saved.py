@@ -131,6 +131,8 @@ def test_damaged_runs_are_refused(tmp_path, damage, message):
         ({"batch_size": 60}, 3),
         ({"runs": 3}, 13),
         ({"runs": 2}, 20),
+        ({"model": "resgcnii"}, 5),
+        ({"model": "resgcnii", "batch_size": 60}, 3),
     ],
 )
 def test_resuming_ends_with_the_same_weights(tmp_path, monkeypatch, options, at, stop):
@@ -153,7 +155,7 @@ def test_resuming_ends_with_the_same_weights(tmp_path, monkeypatch, options, at,
         assert not (tmp_path / "run.json").exists()
     with pytest.raises(InputError, match="--resume or --overwrite"):
         fit(graph, **SMALL, **options, out=tmp_path)
-    with pytest.raises(InputError, match=r"lr=0.01, not 0.5"):
+    with pytest.raises(InputError, match=r"lr=0.0\d+, not 0.5"):
         fit(graph, **SMALL, **options, out=tmp_path, resume=True, lr=0.5)
     with pytest.raises(InputError, match="other data"):
         fit(communities(seed=1), **SMALL, **options, out=tmp_path, resume=True)

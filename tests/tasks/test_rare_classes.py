@@ -91,7 +91,7 @@ def test_even_classes_are_kept_by_roc_auc_and_decided_by_the_larger_logit():
 
 def test_a_rare_class_among_several_is_not_given_up():
     graph = rare((0.5, 0.485, 0.015), distance=2)
-    plain, leaning = (fit(graph, **SMALL, metric=metric) for metric in ("accuracy", None))
+    plain, leaning = (fit(graph, "gcnii", **SMALL, metric=each) for each in ("accuracy", None))
     assert leaning.metric == "average_precision"
     assert leaning.test_macro_f1 > plain.test_macro_f1
     true, chosen, _ = on_test(leaning.model, graph)

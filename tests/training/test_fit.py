@@ -145,7 +145,7 @@ def test_many_graphs_with_several_labels(container, options):
 
 def test_an_interrupt_keeps_the_best_model(monkeypatch):
     graph, advance = communities(), Trainer.advance
-    expected = fit(graph, **SMALL | {"epochs": 6})
+    expected = fit(graph, **SMALL | {"epochs": 6}, schedule="constant")
 
     def interrupted(trainer):
         if trainer.epoch == 6:
@@ -154,7 +154,7 @@ def test_an_interrupt_keeps_the_best_model(monkeypatch):
         advance(trainer)
 
     monkeypatch.setattr(Trainer, "advance", interrupted)
-    run = fit(graph, **SMALL)
+    run = fit(graph, **SMALL, schedule="constant")
     assert run.interrupted
     assert same_weights(run.model, expected.model)
 

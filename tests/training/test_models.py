@@ -62,7 +62,7 @@ def test_each_model_learns_and_predicts_the_same_after_loading(model, batching, 
         ({"model": "spectral", "recompute": True}, "recompute"),
         ({"model": "spectral", "hidden": 2, "max_memory": 0.002}, "fewer --eigenvectors"),
         ({"model": "chebnet", "compute_lambda_max": True, "batch_size": 9}, "lambda_max"),
-        ({"model": "gcn", "alpha": 0.2}, "--alpha applies to gcnii, gcnii-star, appnp"),
+        ({"model": "gcn", "alpha": 0.2}, "--alpha applies to gcnii, gcnii-star, resgcnii, appnp"),
         ({"order": 2}, "--order applies to chebnet, not to gcnii"),
     ],
 )

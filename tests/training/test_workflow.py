@@ -27,9 +27,10 @@ def test_callbacks_get_each_epoch_and_can_stop_the_run():
     assert [each["val_loss"] for each in seen if "val_loss" in each] == [
         *run.history.val_loss.dropna()
     ]
-    stopped = fit(graph, **SMALL, callbacks=[lambda figures: figures["epoch"] == 4])
+    steady = SMALL | {"schedule": "constant"}
+    stopped = fit(graph, **steady, callbacks=[lambda figures: figures["epoch"] == 4])
     assert not stopped.interrupted
-    assert same_weights(stopped.model, fit(graph, **SMALL | {"epochs": 4}).model)
+    assert same_weights(stopped.model, fit(graph, **steady | {"epochs": 4}).model)
 
 
 def test_a_redirected_run_says_a_line_now_and_then(gcnii, monkeypatch):

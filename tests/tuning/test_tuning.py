@@ -93,3 +93,13 @@ def test_the_command_stops_when_its_time_is_spent(gcnii, tmp_path):
     assert status == 0
     assert 1 <= len(json.loads(out)["tuning"]["trials"]) < 50
     assert "Trial 1" in err
+
+
+def test_both_layers_are_searched_and_the_first_trial_is_what_fit_trains():
+    graph = communities(1800)
+    run = tune(graph, trials=9, **QUICK)
+    assert run.trials.model[:2].tolist() == ["resgcnii", "gcnii"]
+    assert run.trials.score[0] == fit(graph, **QUICK).val_accuracy
+    assert same_weights(fit(graph, **run.tuning["settings"]).model, run.model)
+    assert set(tune(graph, trials=3, bins=4, **QUICK).trials.model) == {"resgcnii"}
+    assert "resgcnii" not in set(tune(graph, trials=3, lambda_=1.0, **QUICK).trials.model)

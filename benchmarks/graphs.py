@@ -100,10 +100,12 @@ def real_graphs():
 
 
 def table(name, split):
-    """A graph with a few columns and many labels, and the metric that it is scored by."""
+    """A graph with many labels, and the metric that it is scored by."""
     folder, twitch = data_folder(), data_folder() / "musae_twitch"
     if name == "minesweeper":
         return load_graph(folder / "heterophilous/minesweeper.npz", split=split), "roc_auc"
+    if name in ("facebook", "coauthor_cs"):
+        return unnamed(name, seed=split), "accuracy"
     if name == "counties":
         edges, nodes = folder / "us_counties/edges.csv", folder / "us_counties/nodes.csv"
         return load_graph(edges, nodes=nodes, label="margin", task="regression", seed=split), "r2"

@@ -10,7 +10,16 @@ from peers import PyGPeer
 from sklearn import ensemble, metrics
 from torch import nn
 
-SCORES = {"r2": metrics.r2_score, "roc_auc": metrics.roc_auc_score}
+SCORES = {
+    "r2": metrics.r2_score,
+    "roc_auc": metrics.roc_auc_score,
+    "accuracy": lambda label, logits: (logits.argmax(1) == label).float().mean().item(),
+}
+_LOSSES = {
+    "r2": F.mse_loss,
+    "roc_auc": F.binary_cross_entropy_with_logits,
+    "accuracy": F.cross_entropy,
+}
 _TREES = (
     {},
     {"learning_rate": 0.03, "max_iter": 400, "max_leaf_nodes": 12, "min_samples_leaf": 40},
@@ -51,11 +60,11 @@ def trees(graph, metric):
 class TunedGCN(nn.Module):
     """Luo, Shi and Wu's (2024) GCN, with BatchNorm and a weight for the node itself."""
 
-    def __init__(self, in_feats, layers, width=64, dropout=0.2):
+    def __init__(self, in_feats, out_feats, layers, width=64, dropout=0.2):
         from torch_geometric.nn import GCNConv
 
         super().__init__()
-        self.input, self.output = nn.Linear(in_feats, width), nn.Linear(width, 1)
+        self.input, self.output = nn.Linear(in_feats, width), nn.Linear(width, out_feats)
         self.layers = nn.ModuleList(
             nn.ModuleList(
                 [
@@ -69,22 +78,26 @@ class TunedGCN(nn.Module):
         self.dropout = dropout
 
     def forward(self, matrix, feat):
-        hidden = self.input(feat)
+        hidden = torch.addmm(self.input.bias, feat, self.input.weight.T.contiguous())
         for conv, own, norm in self.layers:
             hidden = norm(conv(hidden, matrix) + own(hidden)).relu_()
             hidden = F.dropout(hidden, self.dropout, self.training)
-        return self.output(hidden)[:, 0]
+        return self.output(hidden).squeeze(1)
 
 
 def gcn(graph, metric, layers, epochs):
     """Validation and test scores at the best of every fifth epoch, and the seconds until then."""
     torch.manual_seed(0)
     feat, label, train, val, test = map(torch.from_numpy, arrays(graph))
-    model, start = TunedGCN(feat.shape[1], layers), time.perf_counter()
-    feat, label = (feat - feat.mean(0)) / feat.std(0).clamp(min=1e-6), label.float()
+    outputs = int(label.max()) + 1 if metric == "accuracy" else 1
+    model, start = TunedGCN(feat.shape[1], outputs, layers), time.perf_counter()
+    if metric == "accuracy":  # These graphs' features are bags of words.
+        feat = feat.to_sparse_csr()
+    else:
+        feat, label = (feat - feat.mean(0)) / feat.std(0).clamp(min=1e-6), label.float()
     if metric == "r2":
         label = (label - label[train].mean()) / label[train].std()
-    loss = F.mse_loss if metric == "r2" else F.binary_cross_entropy_with_logits
+    loss = _LOSSES[metric]
     matrix, best = PyGPeer.adapt(graph, None)[0], (-np.inf,)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01, fused=True)
     for epoch in range(1, epochs + 1):

@@ -13,7 +13,14 @@ from measure import print_header, print_row
 from gcnii_dgl import fit
 
 # The GCN's depths, of which the best on validation counts, and its epochs.
-GRAPHS = {"minesweeper": ((12,), 900), "counties": ((4, 12), 500), "twitch_views": ((4, 12), 500)}
+GRAPHS = {
+    "minesweeper": ((12,), 900),
+    "counties": ((4, 12), 500),
+    "twitch_views": ((4, 12), 500),
+    "twitch_mature": ((4, 12), 200),
+    "facebook": ((3,), 200),
+    "coauthor_cs": ((3,), 200),
+}
 
 
 def ours(graph, metric, goal):

@@ -16,14 +16,14 @@ _GRIDS: dict[str, tuple] = {
     "residual": (False, True),
     "order": (1, 2, 3, 4),
     "consistency": (0.0, 0.5, 1.0, 2.0),
-    "bins": (0, 4, 8, 16),
+    "bins": (0, 3, 6, 12),
     "label_inputs": (False, True),
-    "epochs": (200, 100, 400, 800),
+    "epochs": (200, 100, 300, 400, 800),
 }
 _RANGES = {
     "alpha": (0.02, 0.9),
     "lambda_": (0.2, 3.0),
-    "lr": (0.003, 0.03),
+    "lr": (0.003, 0.05),
     "weight_decay": (1e-7, 0.02),
     "layer_decay": (1e-7, 0.05),
 }

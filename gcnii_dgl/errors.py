@@ -10,6 +10,10 @@ class InputError(ValueError):
     """An argument, graph or file cannot be used. The message names the cause and the fix."""
 
 
+class InputWarning(UserWarning):
+    """The result is right, but better input would improve it."""
+
+
 class DivergedError(InputError, FloatingPointError):
     """The loss stopped being a finite number."""
 

@@ -12,7 +12,6 @@ from gcnii_dgl.cli.inputs import (
     DATA,
     check_not_an_input,
     configured,
-    misses_labels,
     model_and_graph,
     training_graph,
 )
@@ -128,12 +127,6 @@ def predict(
     table = gcnii_dgl.predict_table(model, graph, batch_size, **extras)
     guarded = write_table(table, out) if Team.current().is_lead else 0
     show(f"Wrote {len(table):,} predictions to {out}.", err=True)
-    if misses_labels(model, graph):
-        show(
-            "The model takes known labels as inputs, and this data has no labels. With those that "
-            "you know, it predicts the others better.",
-            err=True,
-        )
     if guarded:
         show(
             f"{guarded:,} ids or labels got a ' in front, so that no spreadsheet runs them as "

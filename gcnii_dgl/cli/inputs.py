@@ -73,14 +73,6 @@ def model_and_graph(run: Path, data: str | None, options: dict[str, Any]) -> tup
     return model, gcnii_dgl.load_graph(data, like=model, **given(DataOptions, options))
 
 
-def misses_labels(model: Any, graph: Any) -> bool:
-    """Whether the model takes known labels as inputs, and the graph has none."""
-    from gcnii_dgl.tasks.table import task_in
-
-    schema = model.gcnii_schema
-    return bool(model.label_feats) and not task_in(schema).in_graph(graph, schema).known.any()
-
-
 def check_not_an_input(
     out: Path, runs: list[Path], data: str | None, options: dict[str, Any]
 ) -> None:

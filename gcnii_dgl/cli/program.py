@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import warnings
 from typing import Any, NoReturn
 
 import typer
@@ -13,7 +14,7 @@ import typer
 from gcnii_dgl.cli import text
 from gcnii_dgl.cli.commands import app
 from gcnii_dgl.data.files import cannot_write
-from gcnii_dgl.errors import InputError, PeerLostError
+from gcnii_dgl.errors import InputError, InputWarning, PeerLostError
 from gcnii_dgl.memory import explaining_shortage
 
 _TERMINATED = 143
@@ -25,7 +26,9 @@ def run_command(arguments: list[str]) -> None:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        with explaining_shortage():
+        with explaining_shortage(), warnings.catch_warnings():
+            warnings.simplefilter("default", InputWarning)
+            warnings.showwarning = _show_warning
             app(arguments, prog_name="gcnii")
     except (InputError, PeerLostError) as error:
         typer.echo(text.printable(f"Error: {error}"), err=True)  # It may be this process's alone.
@@ -40,6 +43,10 @@ def run_command(arguments: list[str]) -> None:
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    text.show(f"Warning: {message}", err=True)
 
 
 def _stopped_by_torchrun(*_: Any) -> NoReturn:

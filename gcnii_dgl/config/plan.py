@@ -130,8 +130,8 @@ def plan(
     _check_data(asked, data, team)
     if shape and shape.label_feats and options.consistency:
         raise InputError(
-            "--consistency would show each node its own label. Add --no-label-inputs, or leave it "
-            "out."
+            "--consistency would show each node its own label. Leave it out, or train a new model "
+            "with --no-label-inputs."
         )
     if shape is None:
         asked = asked if asked.batching else replace(asked, batching="full")

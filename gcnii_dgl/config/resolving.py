@@ -132,5 +132,6 @@ def paced(settings: Settings, steps: int, ruled: Collection[str]) -> Settings:
         epochs = max(_LEAST_EPOCHS, round(epochs / math.sqrt(steps)))
     if "validate_every" in ruled:  # Consistency takes its targets from validation.
         every = 1 if settings.consistency else max(1, min(every, epochs // _LEAST_VALIDATIONS))
-    patience = settings.patience or max(10, round(100 / math.sqrt(steps)))
+    runs_out = settings.label_inputs and settings.schedule == "decay"  # Its late epochs are best.
+    patience = settings.patience or (epochs if runs_out else max(10, round(100 / math.sqrt(steps))))
     return replace(settings, epochs=epochs, patience=patience, validate_every=every)

@@ -9,7 +9,7 @@ _MANY_LABELS = 5000  # In all.
 _DENSE_DEGREE = 20
 _WEAK_SIGNAL, _CLEAR_SIGNAL = 0.1, 0.2  # Shares of the labels' variance.
 _UNRELATED = 0.005  # Likeness.
-_SMALL_GRAPH, _LARGE_GRAPH = 10_000, 100_000  # Nodes.
+_QUICK_GRAPH, _SMALL_GRAPH, _LARGE_GRAPH = 5000, 10_000, 100_000  # Nodes.
 _NARROW, _WIDE = 32, 256  # Features.
 _LABELS_FOR_NARROW, _LABELS_FOR_WIDE = 500, 2000  # From which ResGCNII is ahead.
 _LABELS_PER_LAYER = 150
@@ -100,12 +100,13 @@ def for_resgcnii(traits: Traits, given: Options) -> Values:
     useful = min(3 * (traits.distance or 0), traits.labels / _LABELS_PER_LAYER)
     layers = given.layers or min(24, max(4, 2 * round(useful / 2)))
     is_narrow, classes = traits.features < _NARROW, traits.labels / max(traits.labels_per_class, 1)
-    hidden = given.hidden or (32 if is_narrow and classes <= 8 else 64)
+    saves_time = is_narrow and classes <= 8 and traits.nodes > _QUICK_GRAPH
+    hidden = given.hidden or (32 if saves_time else 64)
     decay = float(f"{1 / traits.labels:.2g}")
     return {
         "layers": layers,
         "hidden": hidden,
-        "dropout": 0.25 if is_narrow else 0.3,
+        "dropout": 0.25 if hidden <= 32 else 0.3,
         "input_dropout": 0.0 if is_narrow else 0.1 if traits.features < _WIDE else 0.3,
         "bins": 6 if traits.labels >= _LABELS_FOR_NARROW else 0,  # Few labels overfit to ramps.
         "epochs": 200 if layers < 12 else 300,

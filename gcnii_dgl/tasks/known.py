@@ -1,5 +1,6 @@
 """Which labels a model may see when it predicts which nodes. No node ever sees its own."""
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,9 +13,20 @@ from gcnii_dgl.data.meaning.origin import has_drawn_split, possible_ids
 from gcnii_dgl.data.meaning.schema import Schema
 from gcnii_dgl.data.meaning.splits import masks_in
 from gcnii_dgl.data.meaning.stamps import text_hashes
+from gcnii_dgl.errors import InputWarning
 from gcnii_dgl.processes import Team
 from gcnii_dgl.propagation.partitioned import GraphPart, WholeOrPart
 from gcnii_dgl.tasks.base import Task
+
+_ADD_THEM = "The data has no labels of the model's classes or targets. Add those that you know"
+_MARK_THEM = (
+    "A labelled node sees only training labels, and the data has none. Mark some in a split column"
+)
+
+
+def warn_of_no_labels(reason: str) -> None:
+    message = "The model takes known labels as inputs and got none, so it is less accurate."
+    warnings.warn(f"{message} {reason}.", InputWarning, stacklevel=2)
 
 
 class _Pass(NamedTuple):
@@ -39,12 +51,21 @@ def with_known_labels(
     or test nodes is the one that `fit` reports. Each half of the training nodes sees the other
     half's. Nodes without a label see every label.
     """
-    if not width or not schema.is_trained or "label" not in graph.ndata:
+    if not width:
+        return compute(None)[wanted]
+    if not schema.is_trained:
+        warn_of_no_labels("Only a model from fit or load_model knows which ones it may see")
+        return compute(None)[wanted]
+    if "label" not in graph.ndata:
+        warn_of_no_labels(_ADD_THEM)
         return compute(None)[wanted]
     team = Team.current() if isinstance(graph, GraphPart) else Team()
     passes: list[_Pass] = []
     team.each(lambda: passes.extend(_passes(graph, schema, task, width)))
     first, *others = [each for each in passes if team.sum(each.rows[wanted].sum())[0]] or passes[:1]
+    if not team.sum(any(each.known.has_any() for each in (first, *others)))[0]:
+        has_labels = passes[-1].known.has_any()
+        warn_of_no_labels(_MARK_THEM if has_labels else _ADD_THEM)
     outputs = compute(first.known)[wanted]
     for each in others:
         is_own = torch.from_numpy(each.rows[wanted, None]).to(outputs.device)

@@ -26,6 +26,11 @@ _MARKS = (-1, -9, -99, -999, -9999)
 _COMPARED_NODES, _LEAST_COMPARED, _SAME_ORDER = 500, 12, 0.9999
 
 
+def _checksums(values: np.ndarray, precision: torch.dtype) -> np.ndarray:
+    rounded = torch.from_numpy(np.nan_to_num(values)).float().to(precision).float()
+    return row_checksums(rounded).astype(np.int64)
+
+
 class NumberLabels(Labels):
     @property
     def kind(self) -> str:
@@ -48,10 +53,11 @@ class NumberLabels(Labels):
         return STAMP_KEY
 
     def codes(self) -> np.ndarray:
-        return np.where(self.known, self.hashes(np.arange(len(self.values))) & 0x7FFFFFFF, -1)
+        return np.where(self.known, _checksums(self.values, torch.float32) & 0x7FFFFFFF, -1)
 
     def hashes(self, nodes: np.ndarray) -> np.ndarray:
-        return row_checksums(torch.from_numpy(np.nan_to_num(self.values[nodes]))).astype(np.int64)
+        """Of the leading digits alone, as a table that is saved again often loses the others."""
+        return _checksums(self.values[nodes], torch.bfloat16)
 
     def tensor(self) -> Tensor:
         """One number for each node has the shape (nodes,)."""

@@ -13,7 +13,7 @@ from gcnii_dgl.nn.base import label_feats_of
 from gcnii_dgl.nn.units import sets_units, wants_raw_outputs
 from gcnii_dgl.propagation.partitioned import GraphPart
 from gcnii_dgl.tasks.base import Task
-from gcnii_dgl.tasks.known import with_known_labels
+from gcnii_dgl.tasks.known import warn_of_no_labels, with_known_labels
 from gcnii_dgl.tasks.number_labels import STAMP_KEY
 from gcnii_dgl.tasks.one_label import OneLabel
 from gcnii_dgl.tasks.regression import Regression
@@ -51,7 +51,10 @@ def give_schema(model: nn.Module, schema: Schema) -> None:
 
 def _read_labels(model: nn.Module, graph: Any, embed: Callable[[Tensor | None], Tensor]) -> Tensor:
     is_whole = isinstance(graph, dgl.DGLGraph | GraphPart) and not getattr(graph, "is_block", False)
-    if not is_whole or model.training or wants_raw_outputs(model):
+    if model.training or wants_raw_outputs(model):
+        return embed(None)
+    if not is_whole:
+        warn_of_no_labels("On blocks, pass them as known=")
         return embed(None)
     schema, width = schema_of(model), label_feats_of(model)
     return with_known_labels(

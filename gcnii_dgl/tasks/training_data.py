@@ -103,7 +103,7 @@ class TrainingData:
         if len(self.graphs) > 1:
             raise InputError(
                 "Labels as inputs need one graph, with masks. Join the graphs with dgl.batch, or "
-                "use --no-label-inputs."
+                "train a new model with --no-label-inputs."
             )
         (one,) = self.graphs
         shown = torch.zeros(len(one.label), dtype=torch.bool).index_fill_(0, one.nodes["train"], 1)

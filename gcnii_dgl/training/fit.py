@@ -125,7 +125,7 @@ def _starting_model(folder: str | os.PathLike, model: str | nn.Module | None) ->
         raise InputError("start_from is a saved run's folder. Pass a module as fit(graph, model).")
     if isinstance(model, nn.Module):
         return load_model(folder, model)
-    if model != "gcnii" and model in MODELS:
+    if model in MODELS:
         raise InputError(f"The run in {folder} has its model already. Leave out --model.")
     return load_model(folder)
 

@@ -20,7 +20,7 @@ from gcnii_dgl.data.meaning.schema import schema_of
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.buffers import release_spares
 from gcnii_dgl.memory import explaining_shortage, return_freed_memory
-from gcnii_dgl.nn.base import Model
+from gcnii_dgl.nn.base import Model, label_feats_of
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.processes import Team, seed_torch
 from gcnii_dgl.runs.result import Result, best_of
@@ -36,6 +36,10 @@ from gcnii_dgl.training.feeds import consistency_for, feed_for, outputs_for
 from gcnii_dgl.training.folder import RunFolder
 from gcnii_dgl.training.loop import Trainer, weights_of
 from gcnii_dgl.training.optimizer import Schedule, optimizer_for
+
+# Validation shows a model every training label. How it does with few goes unseen, and is good only
+# once the rate has fallen, so a late epoch is kept unless an earlier one is clearly better.
+_TOLERANCE = 0.005
 
 
 @dataclass
@@ -199,6 +203,7 @@ class Job:
             team,
             Schedule(options.schedule, options.epochs, self.steps),
             options.validate_every,
+            _TOLERANCE if label_feats_of(model) and options.schedule == "decay" else 0.0,
         )
         if self.folder:
             self.folder.checkpoint.restore(trainer)

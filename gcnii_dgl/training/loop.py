@@ -20,7 +20,7 @@ from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.nn.statistics import statistics_of
 from gcnii_dgl.processes import Team, seed_torch
 from gcnii_dgl.tasks.base import Task
-from gcnii_dgl.tasks.metrics import Scores, rank
+from gcnii_dgl.tasks.metrics import Scores, goodness, rank
 from gcnii_dgl.training.average import WeightAverage
 from gcnii_dgl.training.consistency import Consistency
 from gcnii_dgl.training.optimizer import Schedule, take_step
@@ -55,6 +55,7 @@ class Trainer:
     team: Team = field(default_factory=Team)
     schedule: Schedule = field(default_factory=Schedule)
     validate_every: int = 1
+    tolerance: float = 0.0  # A later epoch is kept if it is within this share of the best score.
     history: list[dict[str, Any]] = field(default_factory=list)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     best_epoch: int = 0
@@ -99,9 +100,9 @@ class Trainer:
             work += _STEP_COST * nodes
             trained.append((loss, time.perf_counter() - start))
         with average.in_place():
-            figures, best = self._validated(), self.best
+            figures = self._validated()
             self._finite(figures["val_loss"], "validation", epoch)
-            is_best = not best or rank(figures, self.keep_best) > rank(best, self.keep_best)
+            is_best = self._replaces_best(figures)
             weights = weights_of(self.model) if is_best else {}
         rows = [
             {"epoch": number, "train_loss": loss, **dict.fromkeys(figures), "seconds": seconds}
@@ -111,6 +112,17 @@ class Trainer:
         self.history += rows
         if is_best:
             self.best_weights, self.best_epoch = weights, epoch
+
+    def _replaces_best(self, figures: Scores) -> bool:
+        metric = self.keep_best
+        if not self.best or rank(figures, metric) > rank(self.best, metric):
+            return True
+        if not self.tolerance or not self.best_epoch:
+            return False
+        if self.at_start and rank(figures, metric) < rank(self.at_start, metric):
+            return False
+        peak = max(goodness(metric, row[f"val_{metric}"]) for row in self.history)
+        return rank(figures, metric)[0] >= peak - self.tolerance * abs(peak)
 
     def restore_best(self) -> None:
         self.model.load_state_dict(self.best_weights)

@@ -22,8 +22,10 @@ from gcnii_dgl import (
     load_model,
     predict,
     predict_table,
+    prepare,
     tune,
 )
+from gcnii_dgl.errors import InputWarning
 from gcnii_dgl.inference.evaluation import compare
 from gcnii_dgl.tasks.one_label import OneLabel
 from gcnii_dgl.training import loop
@@ -179,16 +181,59 @@ def test_a_new_graph_offers_its_own_training_labels_or_none():
     for split in SPLITS:
         del graph.ndata[f"{split}_mask"]
     plain = model(graph, graph.ndata["feat"], known=torch.zeros(240, 3))
-    assert_close(predict(model, graph), plain)
+    with pytest.warns(InputWarning, match="Mark some in a split column"):
+        assert_close(predict(model, graph), plain)
     del graph.ndata["label"]
-    assert_close(predict(model, graph), plain)
+    with pytest.warns(InputWarning, match="Add those that you know"):
+        assert_close(predict(model, graph), plain)
 
 
-def test_without_any_label_the_features_still_serve():
-    model, new = fit(communities(), **SMALL | {"epochs": 150}).model, communities(seed=3)
+def test_blocks_and_a_copy_of_the_weights_alone_say_that_they_get_no_labels():
+    model, graph = trained().model, prepare(blind())
+    inputs, _, blocks = dgl.dataloading.NeighborSampler([2] * 3).sample(graph, torch.arange(5))
+    with pytest.warns(InputWarning, match="known="):
+        model(blocks, graph.ndata["feat"][inputs])
+    with pytest.warns(InputWarning, match="from fit or load_model"):
+        predict(ResGCNII(2, 8, 3, 2, label_feats=3), graph)
+
+
+@pytest.mark.filterwarnings("ignore::gcnii_dgl.errors.InputWarning")
+@pytest.mark.parametrize(
+    "reading", [{"label": "tags", "multilabel": True}, {"label": "u,v", "task": "regression"}]
+)
+def test_several_targets_are_predicted_for_a_table_that_lacks_them(reading):
+    edges, nodes = tables()
+    tags, numbers = {"tags": ["a;b", "b", "c"] * 40}, {"u": nodes.height // 9, "v": [0.5, 2] * 60}
+    nodes = nodes.drop(columns=["label", "height"])
+    labelled = nodes.assign(**numbers if "task" in reading else tags)
+    run = fit(load_graph(edges=edges, nodes=labelled, **reading), **SMALL | {"epochs": 2})
+    bare = load_graph(edges=edges, nodes=nodes, like=run.model)
+    none = torch.zeros(120, run.model.label_feats)
+    assert_close(predict(run.model, bare), run.model(bare, bare.ndata["feat"], known=none))
+
+
+def test_numbers_that_were_rounded_are_still_known_as_training_labels():
+    edges, nodes = tables()
+    nodes["label"] = np.random.default_rng(0).normal(size=120)
+    graph = load_graph(edges=edges, nodes=nodes, task="regression")
+    run = fit(graph, **SMALL | {"epochs": 8})
+    figures = evaluate(run.model, load_graph(edges=edges, nodes=nodes.round(4), like=run.model))
+    assert figures["nodes"] == graph.ndata["test_mask"].sum()
+    assert figures["r2"] == pytest.approx(run.test_r2, abs=1e-3)
+
+
+def test_the_last_epoch_that_is_about_as_good_as_any_is_kept():
+    scores = trained().history.set_index("epoch").val_accuracy.dropna()
+    assert trained().kept.best_epoch == scores.index[scores >= 0.995 * scores.max()][-1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_without_any_label_the_features_still_serve(seed):
+    model, new = fit(communities(1800), layers=3, hidden=16, seed=seed).model, communities(seed=3)
     label = new.ndata.pop("label")
-    right = model(new, new.ndata["feat"]).argmax(1) == label
-    assert right.float().mean() > 0.9
+    with pytest.warns(InputWarning):
+        right = model(new, new.ndata["feat"]).argmax(1) == label
+    assert right.float().mean() > 0.95
 
 
 def test_tables_in_another_order_give_the_same_rows(tmp_path, gcnii):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gcnii_dgl.errors import InputError as InputError
     from gcnii_dgl.errors import PeerLostError as PeerLostError
     from gcnii_dgl.inference.evaluation import evaluate as evaluate
+    from gcnii_dgl.inference.prediction import node_numbers as node_numbers
     from gcnii_dgl.inference.prediction import predict as predict
     from gcnii_dgl.inference.prediction import predict_table as predict_table
     from gcnii_dgl.inference.smoothing import accuracy_by_degree as accuracy_by_degree
@@ -95,6 +96,7 @@ _MODULES = {
     "load_model": "runs.saved",
     "load_part": "distributed.part",
     "load_run": "runs.run",
+    "node_numbers": "inference.prediction",
     "partition": "distributed.partitioning",
     "plot_confusion": "plots",
     "plot_depth": "plots",

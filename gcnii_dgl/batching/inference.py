@@ -1,21 +1,24 @@
 """Exact inference, layer by layer, in memory that does not grow with depth."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import dgl
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gcnii_dgl.batching.batch import call, device_of
 from gcnii_dgl.batching.features import Features
 from gcnii_dgl.batching.known import KnownLabels
+from gcnii_dgl.batching.reach import around
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.buffers import new_matrix
 from gcnii_dgl.kernels.launch import covers
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import is_plain
-from gcnii_dgl.propagation import propagation_of
+from gcnii_dgl.propagation import Propagation, propagation_of
 from gcnii_dgl.propagation.partitioned import GraphPart
 
 BATCH_ELEMENTS = 1 << 25
@@ -85,6 +88,38 @@ def infer(
         for index in range(depth):  # noqa: B007
             hidden = _by_batch(step, batches)
     return hidden if embeddings else _by_batch(lambda rows: model.decode(hidden[rows]), batches)
+
+
+class Neighbourhood(NamedTuple):
+    """All that a model reads to give some nodes' outputs."""
+
+    nodes: Tensor
+    feat: Tensor
+    operators: list[Propagation]
+    rows: Tensor  # Of the last step's output, for the nodes that were asked for.
+
+    @classmethod
+    def of(
+        cls,
+        model: nn.Module,
+        graph: dgl.DGLGraph,
+        features: Features,
+        edge_weight: Tensor | None,
+        wanted: np.ndarray,
+    ) -> "Neighbourhood | None":
+        """None where the model needs the whole graph, or that is cheaper."""
+        if not (isinstance(model, LayeredModel) and is_plain(model) and len(wanted)):
+            return None
+        distinct, rows = torch.from_numpy(wanted).unique(return_inverse=True)
+        whole = propagation_of(graph, edge_weight, model.self_loops)
+        cut = around(whole, distinct, model.num_steps)
+        if cut is None or len(cut[0]) > default_batch_size(model, features):
+            return None
+        return cls(cut[0], features.rows(cut[0].to(features.whole.device)), cut[1], rows)
+
+    def infer(self, model: nn.Module, embeddings: bool, known: KnownLabels | None) -> Tensor:
+        inputs = self.operators, self.feat, None, known and known.rows(self.nodes.cpu())
+        return call(model, *inputs, model.embed if embeddings else None)[self.rows]  # type: ignore[arg-type]
 
 
 def _by_batch(compute: Callable[[slice], Tensor], batches: Sequence[slice]) -> Tensor:

@@ -12,6 +12,7 @@ from gcnii_dgl.cli.inputs import (
     DATA,
     check_not_an_input,
     configured,
+    listed_ids,
     model_and_graph,
     training_graph,
 )
@@ -110,11 +111,15 @@ def predict(
     out: Path = typer.Option("predictions.csv", help="CSV, TSV or Parquet, by its name."),
     probabilities: bool = typer.Option(False, "--probabilities", help="Add each class's."),
     embeddings: bool = typer.Option(False, "--embeddings", help="Add the last layer's output."),
+    only: str | None = typer.Option(
+        None, help="Just these nodes: ids joined by commas, or @FILE with one in each line."
+    ),
     batch_size: int | None = _BATCH_SIZE,
     **options: Any,
 ) -> None:
     """Write every node's id and its label, with a confidence for classes."""
     check_not_an_input(out, [run], data, options)
+    ids = None if only is None else listed_ids(only, out)
     model, graph = model_and_graph(run, data, options)
     from gcnii_dgl.data.export import write_table
     from gcnii_dgl.processes import Team
@@ -123,6 +128,7 @@ def predict(
         "probabilities": probabilities,
         "embeddings": embeddings,
         "threshold": options["threshold"],
+        "nodes": None if ids is None else gcnii_dgl.node_numbers(graph, ids),
     }
     table = gcnii_dgl.predict_table(model, graph, batch_size, **extras)
     guarded = write_table(table, out) if Team.current().is_lead else 0

@@ -22,7 +22,7 @@ _FANOUTS = (10, 10, 10)
 _TRAINING_MATRICES, _INFERENCE_MATRICES, _UNFUSED_INFERENCE_MATRICES = 10, 4, 9
 # Bytes for each edge: to build and hold the operator, and to partition as well, or to hold all
 # of DGL's formats for sampling.
-_EDGE_BYTES = {"full": 32, "cluster": 80, "neighbor": 128}
+_EDGE_BYTES = {"full": 36, "cluster": 80, "neighbor": 128}
 # A parameter has its gradient, Adam's two moments, the best value and a checkpoint.
 _PARAMETER_COPIES = 8
 _USUAL_WIDTH, _PROBED_WIDTH = 64, 16

@@ -1,8 +1,7 @@
 """Logits, embeddings and labelled predictions for every node."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import TYPE_CHECKING
 
 import dgl
@@ -12,7 +11,8 @@ from torch import Tensor, nn
 
 from gcnii_dgl.batching.batch import device_of
 from gcnii_dgl.batching.features import Features
-from gcnii_dgl.batching.inference import infer
+from gcnii_dgl.batching.inference import Neighbourhood, infer
+from gcnii_dgl.batching.known import KnownLabels
 from gcnii_dgl.config.options import Options
 from gcnii_dgl.data.meaning.features import check_finite
 from gcnii_dgl.data.meaning.fingerprint import fingerprint
@@ -33,6 +33,8 @@ from gcnii_dgl.tasks.table import task_in
 if TYPE_CHECKING:
     import pandas as pd
 
+Nodes = Sequence[int] | np.ndarray | Tensor
+
 
 def predict(
     model: nn.Module,
@@ -40,6 +42,7 @@ def predict(
     batch_size: int | None = None,
     *,
     embeddings: bool = False,
+    nodes: Nodes | None = None,
 ) -> Tensor:
     """Exact logits of shape (nodes, classes), predicted numbers, or the nodes' embeddings.
 
@@ -47,11 +50,32 @@ def predict(
     Features from `load_graph` are prepared as the model's training data was. It runs on the
     model's device. On a part, every process calls it, and gets its own nodes' rows.
 
+    With `nodes`, their numbers or a mask, it gives their rows alone and in that order. It reads
+    only their neighbourhoods, where that is cheaper than the whole graph.
+
     A model that takes labels as inputs sees the training labels for a labelled node, but never that
     node's own, and every label for a node that has none.
     """
-    outputs = outputs_of(model, graph, batch_size, embeddings)
+    outputs = outputs_of(model, graph, batch_size, embeddings, _numbers(nodes, graph))
     return outputs if embeddings else task_in(schema_of(model)).decoded(outputs)
+
+
+def _numbers(nodes: Nodes | None, graph: dgl.DGLGraph) -> np.ndarray | slice:
+    if nodes is None:
+        return slice(None)
+    if not isinstance(graph, dgl.DGLGraph):
+        raise InputError(f"nodes= needs a whole DGLGraph, not a {type(graph).__name__}.")
+    given = np.atleast_1d(nodes.cpu() if isinstance(nodes, Tensor) else nodes)
+    count = graph.num_nodes()
+    if given.dtype == bool and given.shape == (count,):
+        return np.flatnonzero(given)
+    is_valid = given.dtype.kind in "iu" and ((given >= 0) & (given < count)).all()
+    if given.ndim != 1 or (given.size and not is_valid):
+        raise InputError(
+            f"nodes must be node numbers from 0 to {count - 1}, or a mask of {count} booleans. "
+            "node_numbers(graph, ids) gives the numbers of ids."
+        )
+    return given.astype(np.int64)
 
 
 def outputs_of(
@@ -64,17 +88,27 @@ def outputs_of(
     """What `predict` returns, before the task has decoded it, for all nodes or the `wanted`."""
     if batch_size is not None:
         check_range("batch_size", batch_size, 1, whole=True)
-    inputs = inputs_as_trained(model, graph)
+    features, weights = _unchecked_inputs(model, graph)
+    near = None
+    if isinstance(wanted, np.ndarray) and not batch_size:
+        near = Neighbourhood.of(model, graph, features, weights, wanted)
+    if not near or not near.feat.float().sum().isfinite():  # The message then names the row.
+        check_finite(features.whole, "ndata['feat']")
+
+    def compute(known: KnownLabels | None) -> Tensor:
+        if near:
+            return near.infer(model, embeddings, known)
+        return infer(model, graph, features, weights, batch_size, embeddings, known)[wanted]
+
     if isinstance(graph, GraphPart) and isinstance(model, LayeredModel):
         check_runs_on_parts(model, graph, training=False)
     team = Team.current() if isinstance(graph, GraphPart) else Team()
     with team.connected(device_of(model), Options.peer_timeout), evaluating(model):
         team.check_same(lambda: graph.identity, "sets of parts")
         team.check_same(lambda: fingerprint(model.state_dict().values(), repr(model)), "models")
-        compute = partial(infer, model, graph, *inputs, batch_size, embeddings)
         schema, width = schema_of(model), label_feats_of(model)
         outputs = with_known_labels(compute, graph, schema, task_in(schema), width, wanted)
-        return outputs.to(inputs[0].whole.device)
+        return outputs.to(features.whole.device)
 
 
 def task_of(model: nn.Module, outputs: Tensor, threshold: float | None) -> Task:
@@ -86,6 +120,12 @@ def task_of(model: nn.Module, outputs: Tensor, threshold: float | None) -> Task:
 
 def inputs_as_trained(model: nn.Module, graph: dgl.DGLGraph) -> tuple[Features, Tensor | None]:
     """The graph's features and edge weights, as the model's training data had them."""
+    features, weights = _unchecked_inputs(model, graph)
+    check_finite(features.whole, "ndata['feat']")
+    return features, weights
+
+
+def _unchecked_inputs(model: nn.Module, graph: dgl.DGLGraph) -> tuple[Features, Tensor | None]:
     if not isinstance(model, nn.Module):
         raise InputError(
             f"model must be run.model or from load_model, not a {type(model).__name__}."
@@ -93,8 +133,7 @@ def inputs_as_trained(model: nn.Module, graph: dgl.DGLGraph) -> tuple[Features, 
     if not isinstance(graph, dgl.DGLGraph | GraphPart):
         raise InputError("graph must be a DGLGraph with ndata['feat']. See load_graph.")
     weights = weights_for(schema_of(model), graph)
-    check_finite(feat := features_for(schema_of(model), graph), "ndata['feat']")
-    return Features(feat, compress=False), weights
+    return Features(features_for(schema_of(model), graph), compress=False), weights
 
 
 @contextmanager
@@ -111,25 +150,27 @@ def predict_table(
     probabilities: bool = False,
     embeddings: bool = False,
     threshold: float | None = None,
+    nodes: Nodes | None = None,
 ) -> "pd.DataFrame":
     """A row for each node: id, label and confidence, and on request p_<class> and embedding_<i>.
 
     Several labels are joined by semicolons. Regression gives id and label, or label_<name> for each
-    of several numbers. A `threshold` takes the place of the model's.
+    of several numbers. A `threshold` takes the place of the model's. `nodes` is as for `predict`.
     On parts, the first process gets every node's row, and the others their own.
     """
     import pandas as pd
 
-    outputs = hidden = outputs_of(model, graph, batch_size, embeddings)
+    wanted = _numbers(nodes, graph)
+    outputs = hidden = outputs_of(model, graph, batch_size, embeddings, wanted)
     if embeddings and isinstance(model, Model) and is_plain(model):
         with evaluating(model):
             outputs = model.decode(hidden.to(device_of(model)))
     elif embeddings:
-        outputs = outputs_of(model, graph, batch_size)
+        outputs = outputs_of(model, graph, batch_size, wanted=wanted)
     predicted = task_of(model, outputs, threshold).table(
         outputs.cpu(), schema_of(model), probabilities
     )
-    tables = [pd.DataFrame({"id": ids_of(graph)}), predicted]
+    tables = [pd.DataFrame({"id": ids_of(graph, wanted)}), predicted]
     if embeddings:
         tables.append(pd.DataFrame(hidden.float().cpu().numpy()).add_prefix("embedding_"))
     table = pd.concat(tables, axis=1)
@@ -138,3 +179,16 @@ def predict_table(
     with Team.current().connected(device_of(model), Options.peer_timeout):
         gathered = Team.current().gather(table.set_axis(graph.ndata["node"].numpy()))
     return pd.concat(gathered).sort_index()
+
+
+def node_numbers(graph: dgl.DGLGraph, ids: Sequence[str | int]) -> np.ndarray:
+    """The numbers of the nodes that were loaded with these ids, for `nodes=`."""
+    import pandas as pd
+
+    own, asked = pd.Index(ids_of(graph).astype(str)), [str(each) for each in np.atleast_1d(ids)]
+    numbers, unknown = own.get_indexer_non_unique(pd.Index(asked, dtype=own.dtype))
+    if len(unknown):
+        raise InputError(f"No node has the id {asked[unknown[0]]!r}.")
+    if len(numbers) > len(asked):
+        raise InputError("Several nodes have one of these ids, as in a batch of graphs.")
+    return numbers

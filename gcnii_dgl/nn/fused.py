@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation import Propagation
+from gcnii_dgl.propagation.locality import arranged
 
 _is_autocasting: Callable[[], bool] = (
     partial(torch.is_autocast_enabled, "cpu")
@@ -65,6 +66,16 @@ class Chain(ABC):
         equation: Callable[..., Tensor],
     ) -> Tensor:
         """The layers' output. `equation` is one layer in plain torch, for second derivatives."""
+        operator, *others = {layer.propagate for layer in layers}
+        is_training = torch.is_grad_enabled() or any(layer.dropout for layer in layers)
+        fits = not others and len(feat) == len(feat_0) == operator.num_sources
+        if fits and (order := arranged(operator, feat.shape[1], len(layers), is_training)):
+            layers = [layer._replace(propagate=order.propagate) for layer in layers]
+            inner = order.enter(feat)
+            inner_0 = inner if feat_0 is feat else order.enter(feat_0)
+            out = cls.run(layers, inner, inner_0, weights, equation)
+            del inner, inner_0  # Their memory then serves for the result.
+            return order.leave(out)
         random_state = torch.get_rng_state() if torch.is_grad_enabled() else None
         chain = cls(layers, feat.shape[1])
         chain._check_shapes(feat, feat_0, weights)

@@ -100,6 +100,11 @@ class Adjacency:
         nodes = torch.arange(self.num_targets, dtype=self.sources.dtype, device=self.sources.device)
         return nodes.repeat_interleave(self.starts.diff().to(nodes.dtype))
 
+    def some_edges(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The sources and targets of at most so many edges, which are evenly spread."""
+        edges = np.arange(0, len(self.sources), 1 + len(self.sources) // max(most, 1))
+        return self.sources.numpy()[edges], np.searchsorted(self.starts.numpy(), edges, "right") - 1
+
     def block(self, targets: Tensor) -> tuple[Tensor, "Adjacency"]:
         """The edges into these nodes, and the nodes that its source numbers stand for."""
         targets = targets.to(self.starts.device)

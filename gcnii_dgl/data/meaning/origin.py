@@ -163,12 +163,12 @@ def origin_of(graph: WholeOrPart) -> Origin:
     return origin if len(nodes) == origin.nodes == graph.num_nodes() else replace(origin, name=None)
 
 
-def ids_of(graph: WholeOrPart) -> np.ndarray:
+def ids_of(graph: WholeOrPart, nodes: np.ndarray | slice = slice(None)) -> np.ndarray:
     """The ids that the nodes were loaded with, or else their numbers."""
     if ID_FIELD not in graph.ndata:
-        return np.arange(graph.num_nodes())
+        return np.arange(graph.num_nodes())[nodes]
     long_ids = (origin.long_ids for origin, _ in origins_of(graph))
-    return stamps.unpacked_ids(graph.ndata[ID_FIELD], long_ids)
+    return stamps.unpacked_ids(graph.ndata[ID_FIELD], long_ids, nodes)
 
 
 def possible_ids(graph: WholeOrPart) -> list[np.ndarray]:

@@ -80,11 +80,14 @@ def packed_ids(ids: np.ndarray) -> tuple[Tensor, dict[int, str]]:
     return torch.from_numpy(words), dict(zip(words[~fits, 1].tolist(), ids[~fits], strict=True))
 
 
-def unpacked_ids(field: Tensor, long_ids: Iterable[dict[int, str]]) -> np.ndarray:
+def unpacked_ids(
+    field: Tensor, long_ids: Iterable[dict[int, str]], nodes: np.ndarray | slice = slice(None)
+) -> np.ndarray:
     """Numbers if every id is one, or else text. An added node is called added-<its number>."""
     words = field.contiguous().numpy(force=True)
     if (is_number := words[:, 0] == _NUMBER).all():
-        return words[:, 1].copy()
+        return words[nodes, 1].copy()
+    words, is_number, numbers = words[nodes], is_number[nodes], np.arange(len(words))[nodes]
     is_hash = words[:, 0] == _HASH
     texts = np.where(is_number | is_hash, b"", words.view(f"S{_ID_BYTES}")[:, 0])
     ids = np.array([text.decode() for text in texts.tolist()], object)
@@ -98,7 +101,7 @@ def unpacked_ids(field: Tensor, long_ids: Iterable[dict[int, str]]) -> np.ndarra
             f"again, or delete ndata[{ID_FIELD!r}] to number the nodes."
         ) from None
     added = np.flatnonzero(ids == "")
-    ids[added] = [f"added-{node}" for node in added]
+    ids[added] = [f"added-{node}" for node in numbers[added]]
     return ids
 
 

@@ -34,6 +34,8 @@ CASES = {
     "pubmed-weighted": Case("pubmed", 16, 128, 0.5, weighted=True),
     "amazon": Case("amazon_cs", 8, 128, 0.5),
     "coauthor": Case("coauthor_cs", 32, 48, 0.5),
+    "shuffled": Case("shuffled", 8, 64, 0.5),
+    "ordered": Case("ordered", 8, 64, 0.5),
     "minesweeper-res": Case("minesweeper", 20, 32, 0.15, residual=True),
     "minesweeper-res-wide": Case("minesweeper", 12, 64, 0.15, residual=True),
     "generated-res": Case("generated", 8, 64, 0.3, residual=True),

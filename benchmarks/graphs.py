@@ -130,4 +130,6 @@ def unnamed(name, **split):
 def by_name(name):
     if name == "generated":
         return generated(169_000, 1_200_000)
+    if name in ("shuffled", "ordered"):
+        return generated(500_000, 3_500_000, 64, 10, shuffled=name == "shuffled")
     return load_graph(**real_graphs().get(name, {"data": name}))

@@ -3,10 +3,12 @@
 python benchmarks/large.py recompute   64 layers x 128, exact, on 169k nodes
 python benchmarks/large.py scale       32 layers x 64 in clusters, on 200k and on 2M nodes
 python benchmarks/large.py sampled     a sampled epoch beside plain DGL and torch
+python benchmarks/large.py few         five nodes of 500k beside the whole graph
 """
 
 import argparse
 import math
+import statistics
 import time
 
 import graphs
@@ -138,8 +140,25 @@ def sampled(_):
         print_row(title, f"{seconds[name]:.2f}", f"{seconds['plain'] / seconds[name]:.1f}x")
 
 
+def few(_):
+    graph, rng = graphs.by_name("shuffled"), torch.Generator().manual_seed(0)
+
+    def seconds(model, count):
+        nodes = count and torch.randint(graph.num_nodes(), (count,), generator=rng)
+        start = time.perf_counter()
+        predict(model, graph, nodes=nodes)
+        return time.perf_counter() - start
+
+    print_header("model", "whole graph, ms", "five nodes, ms", "ratio")
+    for name in "gcnii", "resgcnii":
+        model = fit(graph, name, layers=3, epochs=1, progress=False).model
+        counts = [None] * 3, [5] * 15
+        whole, five = (statistics.median(seconds(model, n) for n in each) for each in counts)
+        print_row(name, f"{1000 * whole:,.0f}", f"{1000 * five:.0f}", f"{whole / five:.0f}x")
+
+
 if __name__ == "__main__":
-    parts = {"recompute": recompute, "scale": scale, "sampled": sampled}
+    parts = {"recompute": recompute, "scale": scale, "sampled": sampled, "few": few}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

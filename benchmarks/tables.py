@@ -8,6 +8,7 @@ tables_runs.csv and is not repeated. Several copies of the command share out the
 
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import graphs
@@ -72,7 +73,9 @@ def with_fewer_labels(model, graph, metric, share):
     kept = train & (torch.rand(len(train), generator=torch.Generator().manual_seed(0)) < share)
     graph = graph.local_var()
     graph.ndata["label"] = label.where(kept, torch.nan if metric == "r2" else -1)
-    outputs = predict(model, graph)[test]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The model takes known labels")
+        outputs = predict(model, graph)[test]
     return rivals.SCORES[metric](label[test], outputs if metric == "r2" else outputs.diff())
 
 

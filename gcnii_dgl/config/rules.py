@@ -12,7 +12,7 @@ _UNRELATED = 0.005  # Likeness.
 _QUICK_GRAPH, _SMALL_GRAPH, _LARGE_GRAPH = 5000, 10_000, 100_000  # Nodes.
 _NARROW, _WIDE = 32, 256  # Features.
 _LABELS_FOR_NARROW, _LABELS_FOR_WIDE = 500, 2000  # From which ResGCNII is ahead.
-_LABELS_PER_LAYER = 150
+_LABELS_PER_LAYER, _LABELS_PER_BIN = 150, 500
 _MOST_RESIDUAL_LAYERS = 8  # Each one doubles the activations.
 
 
@@ -108,7 +108,7 @@ def for_resgcnii(traits: Traits, given: Options) -> Values:
         "hidden": hidden,
         "dropout": 0.25 if hidden <= 32 else 0.3,
         "input_dropout": 0.0 if is_narrow else 0.1 if traits.features < _WIDE else 0.3,
-        "bins": 6 if traits.labels >= _LABELS_FOR_NARROW else 0,  # Few labels overfit to ramps.
+        "bins": min(6, traits.labels // _LABELS_PER_BIN),  # Few labels overfit to ramps.
         "epochs": 200 if layers < 12 else 300,
         "validate_every": 5,
         "lr": float(f"{0.02 * min(1, 32 / hidden) ** 0.8:.2g}"),

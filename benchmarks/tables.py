@@ -42,7 +42,6 @@ DEPTHS = (2, 4, 12, 32, 64)
 BY_DEPTH = {
     "ResGCNII": {},
     "ResGCNII, no labels as inputs": {"label_inputs": False},
-    "GCN": {"model": "gcn", "hidden": 32, "epochs": 300},
 }
 LONG = "minesweeper/no labels as inputs, long"
 CELLS = {
@@ -62,7 +61,7 @@ CELLS = {
 
 
 def splits_of(cell):
-    """Three, but one for the curves that only stand beside ResGCNII's."""
+    """Three, but one for the curve that only stands beside the default's."""
     _, title, *layers = cell.split("/")
     return range(1 if layers and title != "ResGCNII" else 3)
 

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from gcnii_dgl.nn.chebnet import ChebConv as ChebConv
     from gcnii_dgl.nn.chebnet import ChebNet as ChebNet
     from gcnii_dgl.nn.convert import from_gcn2conv as from_gcn2conv
+    from gcnii_dgl.nn.dropout import dropout as dropout
     from gcnii_dgl.nn.gcn import GCN as GCN
     from gcnii_dgl.nn.gcn import GCNConv as GCNConv
     from gcnii_dgl.nn.gcnii import GCNII as GCNII
@@ -87,6 +88,7 @@ _MODULES = {
     "attach_degrees": "propagation.prepare",
     "describe": "loading",
     "dirichlet_energy": "propagation.energy",
+    "dropout": "nn.dropout",
     "energy_by_layer": "inference.smoothing",
     "evaluate": "inference.evaluation",
     "fit": "training.fit",

@@ -62,7 +62,7 @@ def _leave_out_the_start(ax: Axes, kept_epoch: int) -> None:
     later = points[points[:, 0] >= min(kept_epoch, _START * points[:, 0].max()), 1]
     if len(later) and (room := np.ptp(later) / 2):
         low, high = ax.get_ylim()
-        ax.set_ylim(max(low, later.min() - room), min(high, later.max() + room))
+        ax.set_ylim(max(low, later.min() - room / 10), min(high, later.max() + room))
 
 
 def plot_depth(

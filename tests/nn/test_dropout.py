@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import assert_close
 
+import gcnii_dgl
 from gcnii_dgl.kernels.dropout import dropout
 
 ROWS, COLUMNS = 4096, 256
@@ -66,3 +67,15 @@ def test_independent_across_layers_and_steps():
     # In the fused chain, an element survives six independent masks one time in 64.
     survivors = model.steps(0, [graph] * 6, ones, ones, [None] * 6).count_nonzero()
     assert abs(survivors - 500) < 5 * 500**0.5
+
+
+@pytest.mark.parametrize("shape", [(), (0, 4), (9000,), (300, 30), (100, 3, 30)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_the_public_function_takes_what_torchs_does(shape, dtype):
+    feat = torch.ones(shape[::-1], dtype=dtype).permute(tuple(reversed(range(len(shape)))))
+    assert gcnii_dgl.dropout(feat.requires_grad_(), 0.75, training=False) is feat
+    out = gcnii_dgl.dropout(feat, 0.75)
+    assert (out.shape, out.dtype) == (shape, dtype)
+    assert set(out.flatten().tolist()) <= {0, 4}
+    assert torch.equal(torch.autograd.grad(out.sum(), feat)[0], out)
+    assert feat.numel() < 9000 or out.float().mean().item() == pytest.approx(1, abs=0.1)

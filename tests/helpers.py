@@ -5,6 +5,7 @@ import math
 import dgl
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 from hypothesis import strategies as st
 
@@ -78,6 +79,14 @@ def assert_same_with_gradients(actual, expected, inputs, tolerance=2e-5):
     )
     for ours, theirs in zip(*gradients, strict=True):
         assert_close(ours, theirs, tolerance)
+
+
+def pyg_layers():
+    try:
+        import torch_geometric.nn
+    except (ImportError, AttributeError) as error:  # PyG 2.8 needs what torch 2.16 has dropped.
+        pytest.skip(f"PyG does not import beside this torch: {error}")
+    return torch_geometric.nn
 
 
 def same_weights(first, second):

@@ -64,4 +64,7 @@ def main() -> None:
     try:
         run_command(sys.argv[1:])
     finally:
-        gc.freeze()  # Collecting torch's and Numba's objects at exit takes most of a second.
+        # Collecting torch's and Numba's objects at exit takes most of a second. But Triton, which a
+        # CUDA build of torch imports, prints each one of its own that is left as a leak.
+        if "triton" not in sys.modules:
+            gc.freeze()

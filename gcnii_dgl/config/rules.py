@@ -102,13 +102,14 @@ def for_resgcnii(traits: Traits, given: Options) -> Values:
     is_narrow, classes = traits.features < _NARROW, traits.labels / max(traits.labels_per_class, 1)
     saves_time = is_narrow and classes <= 8 and traits.nodes > _QUICK_GRAPH
     hidden = given.hidden or (32 if saves_time else 64)
+    bins = traits.labels // _LABELS_PER_BIN  # Few labels overfit to ramps.
     decay = float(f"{1 / traits.labels:.2g}")
     return {
         "layers": layers,
         "hidden": hidden,
         "dropout": 0.25 if hidden <= 32 else 0.3,
         "input_dropout": 0.0 if is_narrow else 0.1 if traits.features < _WIDE else 0.3,
-        "bins": min(6, traits.labels // _LABELS_PER_BIN),  # Few labels overfit to ramps.
+        "bins": bins and min(6, max(3, bins)),
         "epochs": 200 if layers < 12 else 300,
         "validate_every": 5,
         "lr": float(f"{0.02 * min(1, 32 / hidden) ** 0.8:.2g}"),

@@ -110,17 +110,19 @@ def labels_as_inputs_on_parts():
     graph = communities()
     graph.ndata["label"][:5] = -1
     part = cut(graph, "known")
-    run = fit(part, "resgcnii", layers=3, epochs=40)
+    run = fit(part, "resgcnii", layers=3, bins=4, epochs=40)
     assert run.model.label_feats == 3
     assert run.test_accuracy > 0.9
     own = predict(run.model, part)
     with alone():
         assert_close(own, predict(run.model, graph)[part.ndata["node"]], 1e-4)
         assert evaluate(run.model, graph)["accuracy"] == pytest.approx(run.test_accuracy)
-        assert_close(run.model.ramps.start, fit(graph, "resgcnii", epochs=1).model.ramps.start)
+        assert_close(
+            run.model.ramps.start, fit(graph, "resgcnii", bins=4, epochs=1).model.ramps.start
+        )
     graph.ndata["label"][graph.ndata["test_mask"] & (graph.ndata["label"] >= 0)] = 0
     assert same_weights(
-        fit(cut(graph, "relabelled"), "resgcnii", layers=3, epochs=40).model, run.model
+        fit(cut(graph, "relabelled"), "resgcnii", layers=3, bins=4, epochs=40).model, run.model
     )
 
 

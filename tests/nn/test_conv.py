@@ -10,6 +10,7 @@ from helpers import (
     dense_layer,
     dense_operator,
     graphs,
+    pyg_layers,
     random_graph,
     undirected,
 )
@@ -169,7 +170,7 @@ def test_equals_the_peers_with_their_weights(library, variant, weighted):
         torch.nn.init.normal_(peer.bias)
         expected = peer(graph, feat, feat_0, weights)
     else:
-        peer = pytest.importorskip("torch_geometric.nn").GCN2Conv(8, 0.3, 0.7, 2, not variant)
+        peer = pyg_layers().GCN2Conv(8, 0.3, 0.7, 2, not variant)
         expected = peer(feat, feat_0, torch.stack(graph.edges()), weights)
         by_hand = GCNIIConv(8, 2, 0.3, 0.7, variant)
         by_hand.weight, by_hand.weight_0 = peer.weight1, peer.weight2

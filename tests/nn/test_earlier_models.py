@@ -11,6 +11,7 @@ from helpers import (
     dense_layer,
     dense_operator,
     graphs,
+    pyg_layers,
     random_graph,
     undirected,
 )
@@ -142,7 +143,7 @@ def test_gradients_reach_edge_weights():
 
 
 def test_chebyshev_layer_equals_pyg():
-    pyg = pytest.importorskip("torch_geometric.nn")
+    pyg = pyg_layers()
     graph, conv, peer = communities(), ChebConv(8, 4, order=3), pyg.ChebConv(8, 4, 4, bias=False)
     for k, linear in enumerate(peer.lins):
         linear.weight.data = conv.weight.data[:, k].T

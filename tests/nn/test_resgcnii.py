@@ -188,6 +188,6 @@ def test_a_band_in_a_skewed_column_is_learned_and_saved(tmp_path):
     graph, normal = communities(1800), torch.randn(1800, 3)
     graph.ndata["feat"] = (3 * normal).exp()
     graph.ndata["label"] = ((normal[:, 0] > -1.15) & (normal[:, 0] < -0.32)).long()
-    run = fit(graph, epochs=60, out=tmp_path)
+    run = fit(graph, out=tmp_path)
     assert run.test_roc_auc > 0.98
     assert torch.equal(predict(load_model(tmp_path), graph), predict(run.model, graph))

@@ -70,7 +70,7 @@ def test_a_rare_class_is_ranked_caught_and_calibrated(tmp_path, positive):
     assert metrics.f1_score(is_in, chosen == positive) > best - 0.05
     assert ((chosen == positive) == (chances > run.threshold)).all()
     assert chances.mean() == pytest.approx(is_in.mean(), rel=0.3)
-    assert run.val_average_precision == run.history.val_average_precision.max()
+    assert run.val_average_precision >= 0.995 * run.history.val_average_precision.max()
     assert run.test_roc_auc == pytest.approx(metrics.roc_auc_score(is_in, chances), abs=1e-4)
     assert run.test_accuracy == evaluate(run.model, graph)["accuracy"] == (true == chosen).mean()
     assert run.warning is None

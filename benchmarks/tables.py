@@ -56,7 +56,8 @@ CELLS = {
         for title, each in BY_DEPTH.items()
         for layers in DEPTHS
     },
-    LONG: {"label_inputs": False, "layers": 16, "epochs": 1000, "patience": 1000},
+    LONG: {"label_inputs": False, "layers": 16, "epochs": 800, "patience": 800, "consistency": 2}
+    | {"dropout": 0.3, "input_dropout": 0.03},
 }
 
 

@@ -105,9 +105,8 @@ def test_layers_never_read_a_value_or_mix_devices(make):
 )
 @pytest.mark.parametrize("model", ["gcnii", "resgcnii"])
 def test_fit_on_the_device(device, options, model, tmp_path):
-    graph = communities()
-    options = options | {"epochs": 50 if model == "gcnii" else 200, "device": device}
-    run = fit(graph, model, layers=3, hidden=16, out=tmp_path, **options)
+    graph = communities(900)
+    run = fit(graph, model, layers=3, hidden=16, epochs=50, device=device, out=tmp_path, **options)
     assert run.test_accuracy > 0.9
     assert_close(
         predict(load_model(tmp_path).to(device), graph, 100), predict(run.model, graph), 1e-3

@@ -41,7 +41,7 @@ SHARES = {"no label at prediction": 0, "a tenth of them at prediction": 0.1}
 DEPTHS = (2, 4, 12, 32, 64)
 BY_DEPTH = {
     "ResGCNII": {},
-    "ResGCNII, no labels as inputs": {"label_inputs": False},
+    "without labels as inputs": {"label_inputs": False},
 }
 LONG = "minesweeper/no labels as inputs, long"
 CELLS = {

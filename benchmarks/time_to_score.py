@@ -32,7 +32,7 @@ def ours(graph, metric, goal):
             reached.append(time.perf_counter() - start)
 
     run = fit(graph, callbacks=[watch], progress=False)
-    return min(reached, default=float("inf")), run
+    return min(reached, default=None), run
 
 
 def main():
@@ -55,9 +55,12 @@ def main():
         layers = max(results, key=lambda each: results[each][0])
         val, test, theirs = results[layers]
         seconds, run = ours(graph, metric, val)
-        figures = (f"{each:.1f}" for each in (100 * val, 100 * test, theirs, seconds))
+        figures = [f"{each:.1f}" for each in (100 * val, 100 * test, theirs)]
+        figures += (
+            (f"{seconds:.1f}", f"{theirs / seconds:.1f}x") if seconds else ("not reached", "")
+        )
         end = 100 * getattr(run, f"test_{metric}")
-        print_row(name, layers, *figures, f"{theirs / seconds:.1f}x", f"{end:.1f}")
+        print_row(name, layers, *figures, f"{end:.1f}")
 
 
 if __name__ == "__main__":

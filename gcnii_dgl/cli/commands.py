@@ -118,8 +118,8 @@ def predict(
     **options: Any,
 ) -> None:
     """Write every node's id and its label, with a confidence for classes."""
-    check_not_an_input(out, [run], data, options)
-    ids = None if only is None else listed_ids(only, out)
+    check_not_an_input(out, [run], data, options | {"only": only})
+    ids = None if only is None else listed_ids(only)
     model, graph = model_and_graph(run, data, options)
     from gcnii_dgl.data.export import write_table
     from gcnii_dgl.processes import Team

@@ -73,16 +73,14 @@ def model_and_graph(run: Path, data: str | None, options: dict[str, Any]) -> tup
     return model, gcnii_dgl.load_graph(data, like=model, **given(DataOptions, options))
 
 
-def listed_ids(only: str, out: Path) -> list[str]:
-    """The ids that `--only` gives, itself or in a file that must not be `out`."""
+def listed_ids(only: str) -> list[str]:
+    """The ids that `--only` gives, itself or in a file."""
     ids = only.split(",")
     if only.startswith("@"):
         try:
             ids = Path(only[1:]).read_text("utf-8-sig").splitlines()
         except (OSError, UnicodeError) as error:
             raise InputError(f"--only {only} is no file of ids in UTF-8: {error}") from None
-        if out.exists() and out.samefile(only[1:]):
-            raise InputError(f"--out {out} is one of the inputs. Choose another file.")
     if not (ids := [each.strip() for each in ids if each.strip()]):
         raise InputError("--only names no node.")
     return ids
@@ -92,6 +90,7 @@ def check_not_an_input(
     out: Path, runs: list[Path], data: str | None, options: dict[str, Any]
 ) -> None:
     inputs = [data, options["edges"], options["nodes"], options["features"]]
+    inputs += [only[1:]] if (only := options.get("only") or "").startswith("@") else []
     inputs += [path for run in runs for path in (run / RUN_FILE, *run.glob("*.safetensors"))]
     inputs += Path(data).rglob("*") if data else ()
     if out.exists() and any(each and Path(each).exists() and out.samefile(each) for each in inputs):

@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 import torch
-from numba import prange, uint32, uint64
+from llvmlite import ir
+from numba import prange, types, uint64
+from numba.extending import intrinsic
 from torch import Tensor
 
+from gcnii_dgl.kernels import simd
 from gcnii_dgl.kernels.buffers import new_matrix
 from gcnii_dgl.kernels.launch import NOTHING, as_array, covers, kernel, share
 
@@ -24,14 +27,41 @@ def row_key(seed: int, row: int) -> Any:
     return key ^ (key >> uint64(31))
 
 
-@numba.njit
-def is_kept(key: Any, column: int, threshold: int) -> bool:
-    """Mix the column with both halves of its row's key, in 32 bits so that it vectorises."""
-    mixed = uint32(uint32(key) + uint32(column) * uint32(0x9E3779B9))
-    mixed = uint32(uint32(mixed ^ (mixed >> uint32(16))) * uint32(0x21F0AAAD))
-    mixed = uint32(mixed + uint32(key >> uint64(32)))
-    mixed = uint32(uint32(mixed ^ (mixed >> uint32(15))) * uint32(0x735A2D97))
-    return mixed >= uint32(threshold)
+def _emit_is_kept(builder: Any, key: Any, column: Any, threshold: Any, lanes: int) -> Any:
+    """A flag for each of so many columns. Each is mixed with both halves of its row's key."""
+    words = ir.VectorType(ir.IntType(32), lanes)
+
+    def each(value: Any) -> Any:
+        return simd.splat(builder, builder.trunc(value, words.element), lanes)
+
+    def stirred(mixed: Any, shift: int, factor: int) -> Any:
+        mixed = builder.xor(mixed, builder.lshr(mixed, words([shift] * lanes)))
+        return builder.mul(mixed, words([factor] * lanes))
+
+    columns = builder.add(each(column), words(list(range(lanes))))
+    mixed = builder.add(each(key), builder.mul(columns, words([0x9E3779B9] * lanes)))
+    mixed = builder.add(stirred(mixed, 16, 0x21F0AAAD), each(builder.lshr(key, key.type(32))))
+    return builder.icmp_unsigned(">=", stirred(mixed, 15, 0x735A2D97), each(threshold))
+
+
+@intrinsic
+def is_kept(_: Any, key: Any, column: Any, threshold: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(_emit_is_kept(builder, *arguments, 1), ir.IntType(32)(0))
+
+    return types.boolean(types.uint64, types.int64, types.int64), emit
+
+
+@intrinsic
+def _mask(_: Any, key: Any, column: Any, threshold: Any) -> Any:
+    """Ones and zeros for the columns from this one on. Numba's own vectors are 4 times slower."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        floats = context.get_value_type(signature.return_type)
+        flags = _emit_is_kept(builder, *arguments, simd.LANES)
+        return builder.select(flags, floats([1.0] * simd.LANES), floats(None))
+
+    return simd.Vector(simd.LANES)(types.uint64, types.int64, types.int64), emit
 
 
 @numba.njit(_nrt=False)
@@ -47,26 +77,16 @@ def scale_rows(
     factor, row_scale, seed, threshold = scaling
     rows, width = values.shape
     for local in range(rows):
-        row = uint64(first_row + local)
-        scale = np.float32(factor * row_scale[row] if row_scale.size else factor)
-        if threshold and addend.size:
-            key = row_key(seed, row)
-            for column in range(width):
-                kept = scale if is_kept(key, column, threshold) else np.float32(0)
-                extra = np.float32(addend_factor) * addend[row, column]
-                out[local, column] = kept * values[local, column] + extra
-        elif threshold:
-            key = row_key(seed, row)
-            for column in range(width):
-                kept = scale if is_kept(key, column, threshold) else np.float32(0)
-                out[local, column] = kept * values[local, column]
-        elif addend.size:
-            for column in range(width):
-                extra = np.float32(addend_factor) * addend[row, column]
-                out[local, column] = scale * values[local, column] + extra
-        else:
-            for column in range(width):
-                out[local, column] = scale * values[local, column]
+        row = first_row + local
+        scale = np.float32(factor * row_scale[uint64(row)] if row_scale.size else factor)
+        key = row_key(seed, row) if threshold else uint64(0)
+        for column in range(0, width, simd.LANES):
+            result = simd.chunk(values, local, column, width) * scale
+            if threshold:
+                result = result * _mask(key, column, threshold)
+            if addend.size:
+                result += simd.chunk(addend, row, column, width) * np.float32(addend_factor)
+            simd.put(out, local, column, width, result)
 
 
 @kernel

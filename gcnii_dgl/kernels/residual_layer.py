@@ -14,20 +14,19 @@ from numba import prange, uint64
 from gcnii_dgl.kernels import matmul, simd
 from gcnii_dgl.kernels.dropout import RowFactors, scale_rows
 from gcnii_dgl.kernels.launch import kernel, share
+from gcnii_dgl.kernels.layer_norm import Normalised, add_gradient, normalise_rows
 from gcnii_dgl.kernels.matmul import AREA, BLOCK, PANEL, pack, scratch, tile, transposed
+from gcnii_dgl.kernels.simd import LANES, chunk, put
 
-EPSILON = 1e-5  # Under the root of a row's variance, as in torch's layer_norm.
 _TILE = 8 * matmul.GROUP
-_LANES = 16
 
 
 class Layer(NamedTuple):
-    """What one layer computes with."""
+    """What one layer computes with, beside its normalised input."""
 
-    feat: np.ndarray
-    feat_0: np.ndarray
     target_scale: np.ndarray
-    weights: np.ndarray  # W above U.
+    weight: np.ndarray
+    own_weight: np.ndarray
     bias: np.ndarray
     alpha: float
     dropout: RowFactors
@@ -41,82 +40,39 @@ class Kept(NamedTuple):
 
 
 class Gradients(NamedTuple):
-    stream: np.ndarray  # Of the layer's output, and after `through_norm` of its input.
+    stream: np.ndarray  # Of the layer's output.
     own: np.ndarray  # Of Z, by way of U.
     sums: np.ndarray
     feat_0: np.ndarray
-    weights: np.ndarray
+    weights: np.ndarray  # W's above U's.
     bias: np.ndarray
 
 
-@numba.njit(_nrt=False, forceinline=True)
-def _chunk(matrix: np.ndarray, row: int, column: int) -> simd.Vector:
-    width = matrix.shape[1]
-    return simd.load(matrix, row * width + column, width - column, _LANES)
+@numba.njit
+def _stacked(weight: np.ndarray, own_weight: np.ndarray) -> np.ndarray:
+    width = len(weight)
+    out = np.empty((2 * width, width), np.float32)
+    for row in range(width):
+        for column in range(width):
+            out[row, column], out[width + row, column] = (
+                weight[row, column],
+                own_weight[row, column],
+            )
+    return out
 
 
-@numba.njit(_nrt=False, forceinline=True)
-def _put(matrix: np.ndarray, row: int, column: int, values: simd.Vector) -> None:
-    width = matrix.shape[1]
-    simd.store(matrix, row * width + column, width - column, values)
-
-
-@numba.njit(_nrt=False)
-def _moments(out: np.ndarray, feat: np.ndarray, first: int, rows: int) -> None:
-    """Each row's mean, and one over its deviation."""
-    width = feat.shape[1]
-    each = np.float32(1 / width)
-    for row in range(rows):
-        total = simd.zeros(_LANES)
-        for column in range(0, width, _LANES):
-            total += _chunk(feat, first + row, column)
-        out[0, uint64(row)] = simd.total(total) * each
-    for row in range(rows):
-        total = simd.zeros(_LANES)
-        for column in range(0, width, _LANES):
-            centred = _chunk(feat, first + row, column) - out[0, uint64(row)]
-            total += simd.leading(centred * centred, width - column)
-        out[1, uint64(row)] = simd.total(total) * each
-    for row in range(rows):
-        out[1, uint64(row)] = (out[1, uint64(row)] + np.float32(EPSILON)) ** np.float32(-0.5)
-
-
-@numba.njit(_nrt=False)
-def _normalise(
-    out: np.ndarray, feat: np.ndarray, scale: np.ndarray, first: int, rows: int, moments: np.ndarray
-) -> None:
-    _moments(moments, feat, first, rows)
-    for local in range(rows):
-        row = first + local
-        mean, factor = moments[0, uint64(local)], moments[1, uint64(local)] * scale[uint64(row)]
-        for column in range(0, feat.shape[1], _LANES):
-            _put(out, row, column, (_chunk(feat, row, column) - mean) * factor)
-
-
-@numba.njit(_nrt=False)
-def _join(
-    out: np.ndarray, support: np.ndarray, feat: np.ndarray, first: int, moments: np.ndarray
-) -> None:
-    """[S, Z] for the rows of `support`, which are those of `feat` from `first` on."""
+@numba.njit(_nrt=False, error_model="numpy")
+def _join(out: np.ndarray, support: np.ndarray, z: Normalised, first: int) -> None:
+    """[S, Z] for the rows of `support`, which are those of Z from `first` on."""
     rows, width = support.shape
-    _moments(moments, feat, first, rows)
     for row in range(rows):
-        mean, factor = moments[0, uint64(row)], moments[1, uint64(row)]
-        for column in range(0, width, _LANES):
+        factor = np.float32(1) / z.scale[uint64(first + row)]
+        for column in range(0, width, LANES):
             offset, count = 2 * row * width + column, width - column
-            own = (_chunk(feat, first + row, column) - mean) * factor
-            simd.store(out, offset, count, _chunk(support, row, column))
-            simd.store(out, offset + width, count, own)
-
-
-@kernel
-def normalise(threads: int, out: np.ndarray, feat: np.ndarray, scale: np.ndarray) -> None:
-    """The input of a layer's `update_all`: each row normalised, and times its `scale`."""
-    for thread in prange(threads):
-        start, stop = share(len(feat), thread, threads)
-        moments = tile(2, _TILE)
-        for row in range(start, stop, _TILE):
-            _normalise(out, feat, scale, row, min(_TILE, stop - row), moments)
+            simd.store(out, offset, count, chunk(support, row, column, width))
+            simd.store(
+                out, offset + width, count, chunk(z.values, first + row, column, width) * factor
+            )
 
 
 @kernel
@@ -124,16 +80,19 @@ def forward(
     threads: int,
     out: np.ndarray,
     kept: Kept,
+    onward: Normalised,
+    feat: np.ndarray,
+    feat_0: np.ndarray,
+    z: Normalised,
     layer: Layer,
-    onward: np.ndarray,
-    onward_scale: np.ndarray,
     sums: np.ndarray,
     first_row: int,
 ) -> None:
-    """Write `out`, which may be the layer's input, what is `kept`, and `normalise` it `onward`."""
-    feat, feat_0, target_scale, weights, bias, alpha, (factor, no_scale, seed, threshold) = layer
-    support, active = kept
-    width, panels = len(bias), pack(weights, 1.0, 0.0, PANEL)
+    """Write `out`, which may be the input `feat`, what is `kept`, and the next layer's Z."""
+    target_scale, weight, own_weight, bias, alpha, (factor, no_scale, seed, threshold) = layer
+    (support, active), (values, scale, inverses) = kept, z
+    next_values, next_scale, next_inverses = onward
+    width, panels = len(bias), pack(_stacked(weight, own_weight), 1.0, 0.0, PANEL)
     biases = tile(_TILE, width)
     for index in range(_TILE):
         for lane in range(width):
@@ -141,17 +100,20 @@ def forward(
     for thread in prange(threads):
         start, stop = share(len(sums), thread, threads)
         after, dropout = (1 - alpha, target_scale, 0, 0), (factor, no_scale, seed, threshold)
+        own, following = (
+            Normalised(values, scale, inverses),
+            Normalised(next_values, next_scale, next_inverses),
+        )
         mixed, mapped, both = tile(_TILE, width), tile(_TILE, width), tile(_TILE, 2 * width)
-        moments = tile(2, _TILE)
         for local in range(start, stop, _TILE):
             row, rows = first_row + local, min(_TILE, stop - local)
             x = support[row : row + rows] if support.size else mixed[:rows]
             scale_rows(x, sums[local : local + rows], row, after, feat_0, alpha)
-            _join(both, x, feat, row, moments)
+            _join(both, x, own, row)
             matmul.multiply(mapped, active[row:], both[:rows], panels, biases)
             scale_rows(out[row:], mapped[:rows], row, dropout, feat, 1.0)
-            if onward.size:
-                _normalise(onward, out, onward_scale, row, rows, moments)
+            if next_values.size:
+                normalise_rows(following, out, row, rows, mixed)
 
 
 @numba.njit(_nrt=False)
@@ -163,37 +125,58 @@ def _part(
     for local in range(len(both)):
         row = first + local
         factor = np.float32(1 - alpha) * scale[uint64(row)]
-        for column in range(0, width, _LANES):
+        for column in range(0, width, LANES):
             offset, count = 2 * local * width + column, width - column
-            support = simd.load(both, offset, count, _LANES)
-            initial = _chunk(gradients.feat_0, row, column) + support * np.float32(alpha)
-            _put(gradients.sums, row, column, support * factor)
-            _put(gradients.feat_0, row, column, initial)
-            _put(gradients.own, row, column, simd.load(both, offset + width, count, _LANES))
+            support = simd.load(both, offset, count, LANES)
+            initial = chunk(gradients.feat_0, row, column, width) + support * np.float32(alpha)
+            put(gradients.sums, row, column, width, support * factor)
+            put(gradients.feat_0, row, column, width, initial)
+            put(gradients.own, row, column, width, simd.load(both, offset + width, count, LANES))
 
 
 @kernel
-def backward(threads: int, gradients: Gradients, kept: Kept, layer: Layer) -> None:
-    """From the gradient of the output, write those of the sums and Z, and add to the others."""
+def backward(
+    threads: int,
+    gradients: Gradients,
+    kept: Kept,
+    z: Normalised,
+    layer: Layer,
+    onward: Normalised,
+    sums: np.ndarray,
+    first_row: int,
+) -> None:
+    """Write the gradients of this layer's sums and Z, and add to the others.
+
+    First the next layer's transposed `sums` and its `own` go through its Z, `onward`, into the
+    stream. The last layer has no `onward`, and its `sums` only count the rows.
+    """
     stream, own, grad_sums, grad_feat_0, grad_weights, grad_bias = gradients
-    feat, _, target_scale, weights, bias, alpha, (factor, no_scale, seed, threshold) = layer
-    support, active = kept
-    width, panels = len(bias), pack(transposed(weights), 1.0, 0.0, BLOCK)
+    target_scale, weight, own_weight, bias, alpha, (factor, no_scale, seed, threshold) = layer
+    (support, active), (z_values, z_scale, z_inverses) = kept, z
+    next_values, next_scale, next_inverses = onward
+    width, panels = len(bias), pack(transposed(_stacked(weight, own_weight)), 1.0, 0.0, BLOCK)
     blocks = -(-width // BLOCK)
     grad_panels, grad_biases = tile(threads, len(panels)), tile(threads, blocks * BLOCK)
     for thread in prange(threads):
-        start, stop = share(len(support), thread, threads)
-        dropout = factor, no_scale, seed, threshold
+        start, stop = share(len(sums), thread, threads)
+        dropout, before = (factor, no_scale, seed, threshold), (1.0, next_scale, 0, 0)
         outputs = Gradients(stream, own, grad_sums, grad_feat_0, grad_weights, grad_bias)
-        grad, both, moments = tile(BLOCK, width), tile(BLOCK, 2 * width), tile(2, BLOCK)
+        inputs, following = (
+            Normalised(z_values, z_scale, z_inverses),
+            Normalised(next_values, next_scale, next_inverses),
+        )
+        grad, both = tile(BLOCK, width), tile(BLOCK, 2 * width)
         values, work = scratch(blocks * AREA), scratch(2 * blocks * AREA)
         marks = np.empty((2, blocks, BLOCK), np.uint64)
-        for row in range(start, stop, BLOCK):
-            rows = min(BLOCK, stop - row)
+        for local in range(start, stop, BLOCK):
+            row, rows = first_row + local, min(BLOCK, stop - local)
+            if next_values.size:
+                scale_rows(grad, sums[local : local + rows], row, before, own, 1.0)
+                add_gradient(stream, stream, grad[:rows], following, row, work)
             scale_rows(grad, stream[row : row + rows], row, dropout, grad[:0], 0.0)
             matmul.sparsify(values, marks, grad[:rows], active[row:])
             matmul.add_column_sums(grad_biases[thread], values, marks)
-            _join(both, support[row : row + rows], feat, row, moments)
+            _join(both, support[row : row + rows], inputs, row)
             x = both[:rows]
             matmul.gradients(x, grad_panels[thread], values, marks, x, panels, work)
             _part(outputs, x, row, target_scale, alpha)
@@ -201,46 +184,3 @@ def backward(threads: int, gradients: Gradients, kept: Kept, layer: Layer) -> No
     for index in range(threads):
         for column in range(width):
             grad_bias[column] += grad_biases[index, column]
-
-
-@numba.njit(_nrt=False)
-def _through_norm(
-    stream: np.ndarray, grad: np.ndarray, feat: np.ndarray, first: int, moments: np.ndarray
-) -> None:
-    rows, width = grad.shape
-    _moments(moments, feat, first, rows)
-    for local in range(rows):
-        row, mean, factor = first + local, moments[0, uint64(local)], moments[1, uint64(local)]
-        total, along = simd.zeros(_LANES), simd.zeros(_LANES)
-        for column in range(0, width, _LANES):
-            total += _chunk(grad, local, column)
-            along += _chunk(grad, local, column) * (_chunk(feat, row, column) - mean)
-        shift = simd.total(total) * np.float32(1 / width)
-        slope = simd.total(along) * np.float32(1 / width) * factor * factor
-        for column in range(0, width, _LANES):
-            rest = _chunk(grad, local, column) - shift - (_chunk(feat, row, column) - mean) * slope
-            _put(stream, row, column, _chunk(stream, row, column) + rest * factor)
-
-
-@kernel
-def through_norm(
-    threads: int,
-    stream: np.ndarray,
-    own: np.ndarray,
-    feat: np.ndarray,
-    source_scale: np.ndarray,
-    sums: np.ndarray,
-    first_row: int,
-) -> None:
-    """Add to the `stream` what reaches `feat` through Z: `own`, and the transposed `sums`."""
-    for thread in prange(threads):
-        start, stop = share(len(sums), thread, threads)
-        grad, moments, scaling = (
-            tile(_TILE, feat.shape[1]),
-            tile(2, _TILE),
-            (1.0, source_scale, 0, 0),
-        )
-        for local in range(start, stop, _TILE):
-            row, rows = first_row + local, min(_TILE, stop - local)
-            scale_rows(grad, sums[local : local + rows], row, scaling, own, 1.0)
-            _through_norm(stream, grad[:rows], feat, row, moments)

@@ -8,11 +8,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+LANES = 16  # Of the passes that go along a row.
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -33,7 +36,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector:
     return builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
 
 
-def _splat(builder: Any, value: Any, lanes: int) -> Any:
+def splat(builder: Any, value: Any, lanes: int) -> Any:
     blank = ir.VectorType(value.type, lanes)(None)
     first = builder.insert_element(blank, value, _INT32(0))
     return builder.shuffle_vector(first, blank, ir.VectorType(_INT32, lanes)(None))
@@ -98,7 +101,7 @@ def add_scaled(_: Any, total: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         total, array, index, vector = arguments
         data = context.make_array(signature.args[1])(context, builder, array).data
-        factor = _splat(builder, builder.load(builder.gep(data, [index])), vector.type.count)
+        factor = splat(builder, builder.load(builder.gep(data, [index])), vector.type.count)
         term = builder.fmul(factor, vector, flags=("contract",))
         return builder.fadd(total, term, flags=("contract",))
 
@@ -112,7 +115,7 @@ def _define(instruction: str, *operators: Callable) -> None:
     def apply(_: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             first, second = arguments
-            second = second if isinstance(right, Vector) else _splat(builder, second, left.lanes)
+            second = second if isinstance(right, Vector) else splat(builder, second, left.lanes)
             return getattr(builder, instruction)(first, second, flags=("contract",))
 
         return left(left, right if isinstance(right, Vector) else types.float32), emit
@@ -153,7 +156,7 @@ def leading(_: Any, vector: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (value, count), lanes = arguments, vector.lanes
         places = ir.VectorType(_INT32, lanes)(list(range(lanes)))
-        is_kept = builder.icmp_signed("<", places, _splat(builder, count, lanes))
+        is_kept = builder.icmp_signed("<", places, splat(builder, count, lanes))
         return builder.select(is_kept, value, value.type(None))
 
     return vector(vector, types.int32), emit
@@ -178,7 +181,7 @@ def bits_above(_: Any, vector: Any, floor: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector, floor = arguments
-        floors = _splat(builder, floor, vector.type.count)
+        floors = splat(builder, floor, vector.type.count)
         return _as_bits(builder, builder.fcmp_unordered(">", vector, floors))
 
     return types.uint64(vector, types.float32), emit
@@ -190,7 +193,7 @@ def at_least(_: Any, vector: Any, floor: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector, floor = arguments
-        floors = _splat(builder, floor, vector.type.count)
+        floors = splat(builder, floor, vector.type.count)
         return builder.select(builder.fcmp_ordered(">", floors, vector), floors, vector)
 
     return vector(vector, types.float32), emit
@@ -224,3 +227,14 @@ def count_bits(_: Any, bits: Any) -> Any:
         return builder.ctpop(arguments[0])
 
     return types.int64(types.uint64), emit
+
+
+@numba.njit(_nrt=False, forceinline=True)
+def chunk(matrix: np.ndarray, row: int, column: int, width: int) -> Vector:
+    """LANES values of a row, with zeros past its end. One `width` lets loads share a check."""
+    return load(matrix, row * width + column, width - column, LANES)
+
+
+@numba.njit(_nrt=False, forceinline=True)
+def put(matrix: np.ndarray, row: int, column: int, width: int, values: Vector) -> None:
+    store(matrix, row * width + column, width - column, values)

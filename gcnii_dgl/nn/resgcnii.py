@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.kernels.dropout import dropout
-from gcnii_dgl.kernels.residual_layer import EPSILON
+from gcnii_dgl.kernels.layer_norm import layer_norm
 from gcnii_dgl.nn import fused
 from gcnii_dgl.nn.base import Graphs, Weights, layer_inputs
 from gcnii_dgl.nn.fused import LayerSpec
@@ -24,15 +24,11 @@ from gcnii_dgl.propagation import Propagation, propagation_of, propagations_of
 _USUAL_LOG_DEGREE = 1.5
 
 
-def _normalised(feat: Tensor) -> Tensor:
-    return nn.functional.layer_norm(feat, feat.shape[1:], eps=EPSILON)
-
-
 def _equation(
     layer: LayerSpec, feat: Tensor, feat_0: Tensor, weight: Tensor, own: Tensor, bias: Tensor
 ) -> Tensor:
     """The layer in plain torch. `ResGCNIIChain` computes the same, faster, on the CPU."""
-    targets, normalised = slice(layer.propagate.num_targets), _normalised(feat)
+    targets, normalised = slice(layer.propagate.num_targets), layer_norm(feat)
     support = (1 - layer.alpha) * layer.propagate(normalised) + layer.alpha * feat_0
     update = torch.relu(support @ weight + normalised[targets] @ own + bias)
     return feat[targets] + dropout(update, layer.dropout)
@@ -202,7 +198,7 @@ class ResGCNII(LayeredModel):
                 )
             inputs = torch.cat([inputs, known.to(inputs)], 1)
             weights = torch.cat([weights, self.label_weight])
-        return _normalised(torch.addmm(total, inputs, weights).relu_().to(weights.dtype))
+        return layer_norm(torch.addmm(total, inputs, weights).relu_().to(weights.dtype))
 
     def step(
         self,
@@ -238,7 +234,7 @@ class ResGCNII(LayeredModel):
         return super().steps(first, graphs, hidden, initial, weights)
 
     def decode(self, hidden: Tensor) -> Tensor:
-        return self.output(_normalised(hidden))
+        return self.output(layer_norm(hidden))
 
     def parameter_groups(
         self, layer_decay: float = 0.0, weight_decay: float = 0.0

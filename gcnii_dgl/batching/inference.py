@@ -18,7 +18,9 @@ from gcnii_dgl.kernels.launch import covers
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import is_plain
+from gcnii_dgl.progress import reported
 from gcnii_dgl.propagation import Propagation, propagation_of
+from gcnii_dgl.propagation.locality import arranged
 from gcnii_dgl.propagation.partitioned import GraphPart
 
 BATCH_ELEMENTS = 1 << 25
@@ -69,11 +71,15 @@ def infer(
         feat, scale = features.rows(rows).to(device), operator.scale_on(device)[rows]
         return model.initial(feat, scale, known and known.rows(rows))
 
-    hidden = initial = _by_batch(start, batches)
-    depth = model.num_steps
+    depth, order = model.num_steps, None
+    # The layers would copy H0 into a better order. Making it there spares a matrix.
+    if batch_size is None and model.self_loops and operator.covers(next(model.parameters())):
+        order = arranged(operator, model.widest, depth, is_training=False)
+    hidden = initial = _by_batch(start, batches, order and order.places)
     # Fused layers hold no more than batches would, and are faster.
     if batch_size is None:
-        hidden = model.steps(0, [graph] * depth, initial, initial, [edge_weight] * depth)
+        operators = [order.propagate if order else operator] * depth
+        hidden = model.steps(0, operators, initial, initial, [None] * depth)
     else:
         parts = {
             rows.start: operator.block(torch.arange(rows.start, rows.stop)) for rows in batches
@@ -87,7 +93,12 @@ def infer(
 
         for index in range(depth):  # noqa: B007
             hidden = _by_batch(step, batches)
-    return hidden if embeddings else _by_batch(lambda rows: model.decode(hidden[rows]), batches)
+    initial = hidden  # Frees H0.
+    if embeddings:
+        return order.leave(hidden) if order else hidden
+    return _by_batch(
+        lambda rows: model.decode(hidden[order.places[rows] if order else rows]), batches
+    )
 
 
 class Neighbourhood(NamedTuple):
@@ -122,11 +133,13 @@ class Neighbourhood(NamedTuple):
         return call(model, *inputs, model.embed if embeddings else None)[self.rows]  # type: ignore[arg-type]
 
 
-def _by_batch(compute: Callable[[slice], Tensor], batches: Sequence[slice]) -> Tensor:
+def _by_batch(
+    compute: Callable[[slice], Tensor], batches: Sequence[slice], places: Tensor | None = None
+) -> Tensor:
+    """The batches' results as one matrix, with each node's row at any `places`."""
     first = compute(batches[0])
     shape = batches[-1].stop, first.shape[1]
     out = torch.from_numpy(new_matrix(*shape)) if covers(first) else first.new_empty(shape)
-    out[batches[0]] = first
-    for rows in batches[1:]:
-        out[rows] = compute(rows)
+    for rows in reported(batches, "batches of nodes"):
+        out[rows if places is None else places[rows]] = compute(rows) if rows.start else first
     return out

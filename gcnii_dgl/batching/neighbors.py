@@ -10,9 +10,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from gcnii_dgl.batching.batch import Batch, Feed, LabelledGraph
-from gcnii_dgl.batching.samples import batch_of, structure_of
+from gcnii_dgl.batching.samples import batch_of
 from gcnii_dgl.kernels.launch import compiled
 from gcnii_dgl.processes import Team
+from gcnii_dgl.propagation.edges import checked_edges
+from gcnii_dgl.propagation.prepare import prepare
 
 
 @compiled
@@ -91,6 +93,12 @@ def _unchanged(sample: Any) -> Any:
     return sample
 
 
+def _structure_of(data: LabelledGraph) -> dgl.DGLGraph:
+    """The prepared graph without node data, so that samples never copy the features."""
+    bare = dgl.graph(checked_edges(data.graph), num_nodes=data.graph.num_nodes())
+    return prepare(bare, data.edge_weight)
+
+
 def neighbor_steps(data: LabelledGraph, batch_size: int, team: Team) -> int:
     return -(-len(data.nodes["train"]) // (batch_size * team.size))
 
@@ -104,7 +112,7 @@ def neighbor_feed(
     team: Team,
 ) -> Feed:
     """Blocks if each layer has a fan-out. With fewer, one neighbourhood that all layers run on."""
-    graph = structure_of(data)
+    graph = _structure_of(data)
     train = data.nodes["train"].to(graph.idtype)
     sampler = NeighborSampler(graph, fanouts, as_blocks=len(fanouts) == layers)
 

@@ -1,20 +1,11 @@
-"""What neighbour and cluster batches share: the graph to sample from, and a batch of a sample."""
+"""What neighbour and cluster batches share: a batch of a sample."""
 
 from typing import Any
 
-import dgl
 import torch
 from torch import Tensor
 
 from gcnii_dgl.batching.batch import Batch, LabelledGraph
-from gcnii_dgl.propagation.edges import checked_edges
-from gcnii_dgl.propagation.prepare import prepare
-
-
-def structure_of(data: LabelledGraph) -> dgl.DGLGraph:
-    """The prepared graph without node data, so that samples never copy the features."""
-    bare = dgl.graph(checked_edges(data.graph), num_nodes=data.graph.num_nodes())
-    return prepare(bare, data.edge_weight)
 
 
 def batch_of(data: LabelledGraph, sample: Any, nodes: Tensor, rows: Tensor) -> Batch:

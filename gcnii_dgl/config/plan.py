@@ -20,9 +20,8 @@ _NEIGHBOR_BATCH, _CLUSTER_BATCH, _SMALLEST_BATCH = 1024, 16_384, 64
 _FANOUTS = (10, 10, 10)
 # Matrices of (nodes, width) beside those that are kept for each layer, spares included.
 _TRAINING_MATRICES, _INFERENCE_MATRICES, _UNFUSED_INFERENCE_MATRICES = 10, 4, 9
-# Bytes for each edge: to build and hold the operator, and to partition as well, or to hold all
-# of DGL's formats for sampling.
-_EDGE_BYTES = {"full": 36, "cluster": 80, "neighbor": 128}
+# Bytes for each edge: to build and hold the operator, or all of DGL's formats for sampling.
+_EDGE_BYTES = {"full": 36, "cluster": 36, "neighbor": 128}
 # A parameter has its gradient, Adam's two moments, the best value and a checkpoint.
 _PARAMETER_COPIES = 8
 _USUAL_WIDTH, _PROBED_WIDTH = 64, 16

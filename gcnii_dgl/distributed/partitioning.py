@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from gcnii_dgl.batching.batch import LabelledGraph
-from gcnii_dgl.batching.partition import metis_parts
 from gcnii_dgl.config.traits import traits_of, with_distance, with_probe
 from gcnii_dgl.data.files import PARTITION_FILE, claimed, replacing
 from gcnii_dgl.data.meaning.fingerprint import fingerprint
@@ -22,6 +21,7 @@ from gcnii_dgl.data.meaning.new_schema import schema_for
 from gcnii_dgl.data.meaning.origin import has_drawn_split, ids_of, origin_of
 from gcnii_dgl.data.meaning.schema import Schema
 from gcnii_dgl.data.meaning.splits import SPLITS, masks_in
+from gcnii_dgl.distributed.metis import metis_parts
 from gcnii_dgl.distributed.part import CSR_PARTS, FORMAT_VERSION, part_file
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.propagation.edges import checked_edges, is_symmetric

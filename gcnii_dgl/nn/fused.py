@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation import Propagation
-from gcnii_dgl.propagation.locality import arranged
+from gcnii_dgl.propagation.locality import arranged, note_layers_run
 
 _is_autocasting: Callable[[], bool] = (
     partial(torch.is_autocast_enabled, "cpu")
@@ -76,6 +76,7 @@ class Chain(ABC):
             out = cls.run(layers, inner, inner_0, weights, equation)
             del inner, inner_0  # Their memory then serves for the result.
             return order.leave(out)
+        note_layers_run(operator, len(layers))
         random_state = torch.get_rng_state() if torch.is_grad_enabled() else None
         chain = cls(layers, feat.shape[1])
         chain._check_shapes(feat, feat_0, weights)

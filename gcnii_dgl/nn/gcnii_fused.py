@@ -18,6 +18,7 @@ from gcnii_dgl.kernels.dropout import RowFactors
 from gcnii_dgl.kernels.launch import NOTHING, as_array
 from gcnii_dgl.kernels.matmul import BLOCK, PANEL_BITS
 from gcnii_dgl.nn.fused import Chain, LayerSpec
+from gcnii_dgl.progress import reported
 
 _UNSCALED = RowFactors()
 
@@ -43,7 +44,9 @@ class GCNIIChain(Chain):
         initial, width = as_array(feat_0), self.width
         self.shares_input = feat is feat_0  # Then one gradient serves, which spares a large sum.
         hidden = self.maps[0].before.apply(feat)
-        for index, (layer, linear) in enumerate(zip(self.layers, self.maps, strict=True)):
+        for index, (layer, linear) in enumerate(
+            zip(reported(self.layers, "layers"), self.maps, strict=True)
+        ):
             rows, is_last = linear.adjacency.num_targets, index + 1 == len(self.maps)
             out = (
                 new_matrix(rows, width)

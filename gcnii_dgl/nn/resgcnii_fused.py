@@ -20,6 +20,7 @@ from gcnii_dgl.kernels.launch import NOTHING, as_array
 from gcnii_dgl.kernels.layer_norm import NO_ROWS, Normalised
 from gcnii_dgl.kernels.matmul import BLOCK, PANEL_BITS
 from gcnii_dgl.nn.fused import Chain, LayerSpec
+from gcnii_dgl.progress import reported
 
 
 class ResGCNIIChain(Chain):
@@ -49,7 +50,7 @@ class ResGCNIIChain(Chain):
         self.shares_input = feat is feat_0  # Then one gradient serves, which spares a large sum.
         stream = new_matrix(self.maps[0].adjacency.num_targets, width)
         layer_norm.normalise(z := self._room_for_input(0), hidden)
-        for index, linear in enumerate(self.maps):
+        for index, linear in enumerate(reported(self.maps, "layers")):
             rows, onward = linear.adjacency.num_targets, self._room_for_input(index + 1)
             support = NOTHING if kept is None else new_matrix(rows, width)
             active = np.empty((rows, -(-width // BLOCK)), np.int64)

@@ -34,6 +34,15 @@ def _group_edges(
         slots[key] += 1
 
 
+@compiled
+def _move_runs(out: np.ndarray, values: np.ndarray, starts: np.ndarray, order: np.ndarray) -> None:
+    slot = 0
+    for node in order:
+        for edge in range(starts[node], starts[node + 1]):
+            out[slot] = values[edge]
+            slot += 1
+
+
 def placed_like(feat: Tensor, values: Tensor, name: str, copies: dict[tuple, Any]) -> Tensor:
     """The values on the features' device and in their type. Constants are copied only once."""
     if values.requires_grad:
@@ -105,22 +114,34 @@ class Adjacency:
         edges = np.arange(0, len(self.sources), 1 + len(self.sources) // max(most, 1))
         return self.sources.numpy()[edges], np.searchsorted(self.starts.numpy(), edges, "right") - 1
 
+    def into(self, targets: Tensor) -> "Adjacency":
+        """The edges into these nodes, in this order. Their sources keep their numbers."""
+        starts, order = self.starts.cpu(), targets.to("cpu", torch.int64)
+        ends = torch.cat([starts[:1], (starts[order + 1] - starts[order]).cumsum(0)])
+
+        def moved(values: Tensor) -> Tensor:
+            out = torch.empty(int(ends[-1]), dtype=values.dtype)
+            _move_runs(out.numpy(), values.numpy(force=True), starts.numpy(), order.numpy())
+            return out.to(values.device)
+
+        weights = None if self.weights is None else moved(self.weights)
+        return Adjacency(
+            ends.to(self.starts.device), moved(self.sources), weights, self.num_sources
+        )
+
     def block(self, targets: Tensor) -> tuple[Tensor, "Adjacency"]:
         """The edges into these nodes, and the nodes that its source numbers stand for."""
-        targets = targets.to(self.starts.device)
-        counts = self.starts[targets + 1] - self.starts[targets]
-        starts = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-        edges = (self.starts[targets] - starts[:-1]).repeat_interleave(counts)
-        edges += torch.arange(len(edges), device=edges.device)
-        ends = torch.cat([targets.to(self.sources.dtype), self.sources[edges]])
+        targets, edges = targets.to(self.starts.device), self.into(targets)
+        ends = torch.cat([targets.to(self.sources.dtype), edges.sources])
         distinct, places = ends.unique(return_inverse=True)
         outside = torch.ones_like(distinct, dtype=torch.bool)
         outside[places[: len(targets)]] = False
         numbers = (outside.cumsum(0) + (len(targets) - 1)).to(ends.dtype)
         numbers[places[: len(targets)]] = torch.arange(len(targets)).to(numbers)
         nodes = torch.cat([targets, distinct[outside]])
-        weights = None if self.weights is None else self.weights[edges]
-        return nodes, Adjacency(starts, numbers[places[len(targets) :]], weights, len(nodes))
+        return nodes, Adjacency(
+            edges.starts, numbers[places[len(targets) :]], edges.weights, len(nodes)
+        )
 
     @cached_property
     def transposed(self) -> "Adjacency":

@@ -1,7 +1,11 @@
-"""An order of the nodes in which neighbours are near, by size-capped label propagation.
+"""Groups of nodes that have most of their edges among them, by size-capped label propagation.
 
-Nodes join groups, and the groups join larger ones in the same way, level by level.
+Nodes join groups, and the groups join larger ones in the same way, level by level. They order the
+nodes in memory, and make the batches of clusters.
 """
+
+import weakref
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +18,16 @@ _ROUNDS, _SETTLED = 8, 0.02  # At most so many, or until this share of the nodes
 _VOTERS = 64  # Of a node's edges. More would not change its choice.
 _SLOTS = 4 * _VOTERS
 _LEAST_MERGED = 0.1  # A level that joins a smaller share of the groups is the last.
+
+
+class Grouping(NamedTuple):
+    order: Tensor  # The nodes, group by group, and within a group by the groups that made it.
+    sizes: Tensor
+
+    def shuffled(self) -> Tensor:
+        """The nodes, with the groups in a random order."""
+        ranks = torch.randperm(len(self.sizes)).repeat_interleave(self.sizes)
+        return self.order[ranks.argsort(stable=True)]
 
 
 @compiled
@@ -77,8 +91,21 @@ def _between(edges: Adjacency, group: np.ndarray, count: int) -> Adjacency:
     return Adjacency.from_edges(ends.flatten(), ends.flip(0).flatten(), None, count, count)
 
 
-def grouped(edges: Adjacency, cap: int) -> Tensor:
-    """A whole graph's nodes in runs of at most `cap` that belong together. It draws nothing."""
+_groupings: weakref.WeakKeyDictionary[Adjacency, dict[int, Grouping]] = weakref.WeakKeyDictionary()
+
+
+def is_grouped(edges: Adjacency, cap: int) -> bool:
+    return cap in _groupings.get(edges, ())
+
+
+def grouped(edges: Adjacency, cap: int) -> Grouping:
+    """A whole graph's nodes in groups of at most `cap`, found once. It draws no random numbers."""
+    if not is_grouped(edges, cap):
+        _groupings.setdefault(edges, {})[cap] = _found(edges, cap)
+    return _groupings[edges][cap]
+
+
+def _found(edges: Adjacency, cap: int) -> Grouping:
     sizes, levels = np.ones(edges.num_targets, np.int64), []
     while True:
         group, sizes = _one_level(edges, sizes, cap)
@@ -89,7 +116,7 @@ def grouped(edges: Adjacency, cap: int) -> Tensor:
     order = np.arange(len(sizes))
     for group in reversed(levels):
         order = np.argsort(places_in(order)[group], kind="stable")
-    return torch.from_numpy(order)
+    return Grouping(torch.from_numpy(order), torch.from_numpy(sizes))
 
 
 def places_in(order: np.ndarray) -> np.ndarray:

@@ -4,8 +4,6 @@ Users' nodes are in no such order. Layers run in it, and give their result in th
 """
 
 import weakref
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,16 +11,15 @@ import torch
 from torch import Tensor
 
 from gcnii_dgl.kernels.buffers import new_matrix
-from gcnii_dgl.kernels.launch import compiled
 from gcnii_dgl.propagation.adjacency import Adjacency
-from gcnii_dgl.propagation.grouping import grouped, places_in
+from gcnii_dgl.propagation.grouping import grouped, is_grouped, places_in
 from gcnii_dgl.propagation.operator import Propagation
 
 _LEAST_ELEMENTS = 1 << 23  # A smaller matrix stays in the cache, in any order.
 _LEAST_MESSAGES = 24  # For each node, in all layers. Fewer do not pay for moving its row.
-_NEAR, _PROBED_EDGES = 2048, 10_000
+_NEAR, _PROBED_EDGES, _EDGES_AT_A_TIME = 2048, 10_000, 1 << 22
 _LEAST_GAIN = 0.25  # In the share of the edges whose ends are near.
-_LAYERS_TO_PAY = 128  # Layers of inference in which an order would have saved what it costs.
+_LAYERS_TO_PAY = 32  # Layers of inference in which an order would have saved what it costs.
 
 
 class Arranged(NamedTuple):
@@ -52,69 +49,51 @@ class _Permute(torch.autograd.Function):
         return _Permute.apply(grad, *ctx.back), None, None
 
 
-@dataclass
-class _Locality:
-    edges: Adjacency
-    scale: Tensor
-    layers_run: int = 0
-
-    @cached_property
-    def arranged(self) -> Arranged | None:
-        """None where the nodes' own order is about as good as any."""
-        edges, ends = self.edges, np.stack(self.edges.some_edges(_PROBED_EDGES))
-        ends = ends[:, ends[0] != ends[1]]
-        if (needed := _share_near(ends) + _LEAST_GAIN) > 1:
-            return None
-        order = grouped(edges, _NEAR)
-        places = torch.from_numpy(places_in(order.numpy()))
-        if _share_near(places.numpy()[ends]) < needed:
-            return None
-        scale = self.scale[order]
-        return Arranged(Propagation(_renumbered(edges, order, places), scale, scale), order, places)
+def _better_order(edges: Adjacency, scale: Tensor) -> Arranged | None:
+    """None where the nodes' own order is about as good as any."""
+    ends = np.stack(edges.some_edges(_PROBED_EDGES))
+    ends = ends[:, ends[0] != ends[1]]
+    if (needed := _share_near(ends) + _LEAST_GAIN) > 1:
+        return None
+    order = grouped(edges, _NEAR).order
+    places = torch.from_numpy(places_in(order.numpy()))
+    if _share_near(places.numpy()[ends]) < needed:
+        return None
+    moved, numbers, scale = edges.into(order), places.to(edges.sources.dtype), scale[order]
+    for sources in moved.sources.split(_EDGES_AT_A_TIME):
+        sources.copy_(numbers.index_select(0, sources))
+    return Arranged(Propagation(moved, scale, scale), order, places)
 
 
 def _share_near(ends: np.ndarray) -> float:
     return float(np.mean(abs(ends[0] - ends[1]) < _NEAR)) if ends.size else 1.0
 
 
-def _renumbered(edges: Adjacency, order: Tensor, places: Tensor) -> Adjacency:
-    starts = torch.cat([edges.starts[:1], edges.starts.diff()[order].cumsum(0)])
-    numbers, arrays = places.to(edges.sources.dtype), (edges.starts.numpy(), order.numpy())
-
-    def moved(values: Tensor) -> Tensor:
-        _move_runs((out := torch.empty_like(values)).numpy(), values.numpy(), *arrays)
-        return out
-
-    sources = moved(numbers.index_select(0, edges.sources))
-    weights = None if edges.weights is None else moved(edges.weights)
-    return Adjacency(starts, sources, weights, len(order))
-
-
-@compiled
-def _move_runs(out: np.ndarray, values: np.ndarray, starts: np.ndarray, order: np.ndarray) -> None:
-    slot = 0
-    for node in order:
-        for edge in range(starts[node], starts[node + 1]):
-            out[slot] = values[edge]
-            slot += 1
-
-
-_localities: weakref.WeakKeyDictionary[Propagation, _Locality] = weakref.WeakKeyDictionary()
+_orders: weakref.WeakKeyDictionary[Propagation, Arranged | None] = weakref.WeakKeyDictionary()
+_layers_run: weakref.WeakKeyDictionary[Propagation, int] = weakref.WeakKeyDictionary()
 
 
 def arranged(propagate: Propagation, width: int, layers: int, is_training: bool) -> Arranged | None:
     """The order in which to run so many layers on the CPU, or None for the nodes' own.
 
     Training finds it at once, so that its dropout never depends on what ran before. Inference finds
-    it only once it has run often enough, so that a single prediction never waits for it.
+    it only once it has run often enough, or has the groups, so that a first prediction never waits.
     """
     edges, nodes = propagate.adjacency, propagate.num_targets
     is_large = nodes * width >= _LEAST_ELEMENTS
     is_whole = propagate.whole is propagate
     if not (is_large and is_whole and layers * len(edges.sources) >= _LEAST_MESSAGES * nodes):
         return None
-    locality = _localities.setdefault(propagate, _Locality(edges, propagate.source_scale))
-    is_due = is_training or locality.layers_run >= _LAYERS_TO_PAY
-    locality.layers_run += _LAYERS_TO_PAY if is_training else layers
-    with torch.inference_mode(False), torch.no_grad():
-        return locality.arranged if is_due else None
+    if not (
+        is_training or _layers_run.get(propagate, 0) >= _LAYERS_TO_PAY or is_grouped(edges, _NEAR)
+    ):
+        return None
+    if propagate not in _orders:
+        with torch.inference_mode(False), torch.no_grad():
+            _orders[propagate] = _better_order(edges, propagate.source_scale)
+    return _orders[propagate]
+
+
+def note_layers_run(propagate: Propagation, layers: int) -> None:
+    """Count layers that ran in the nodes' own order."""
+    _layers_run[propagate] = _layers_run.get(propagate, 0) + layers

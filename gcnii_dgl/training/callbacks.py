@@ -9,16 +9,15 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from gcnii_dgl import progress
 from gcnii_dgl.processes import Team
+from gcnii_dgl.progress import logger
 from gcnii_dgl.tasks.base import Task
 
 Figures = dict[str, Any]
 """An epoch's number, seed, train_loss and seconds and, if it was validated, its val_<metric>."""
 Callback = Callable[[Figures], object]
 """Called after each epoch. If it returns True, that run stops and keeps its best weights."""
-
-logger = logging.getLogger("gcnii_dgl")
-_SECONDS_BETWEEN_LINES = 10.0
 
 
 def asks_to_stop(callbacks: Sequence[Callback], epochs: Sequence[Figures], team: Team) -> bool:
@@ -51,6 +50,11 @@ class Progress:
             tqdm.write(line, sys.stderr)
         logger.info(line)
 
+    def say_meanwhile(self, line: str) -> None:
+        """A line on a long step, unless the user asked for no progress."""
+        if self.shown or self.has_lines:
+            self.say(line)
+
     def warn(self, line: str) -> None:
         if not self.silent:
             logger.warning(line)
@@ -78,7 +82,7 @@ class Progress:
 
         def say(figures: Figures) -> None:
             nonlocal last
-            is_due = time.monotonic() - last >= _SECONDS_BETWEEN_LINES
+            is_due = time.monotonic() - last >= progress.SECONDS_BETWEEN_LINES
             if self.has_lines and is_due and "val_loss" in figures:
                 self.say(
                     f"Epoch {figures['epoch']} of at most {epochs}: {_scores_text(figures, task)}."

@@ -23,6 +23,7 @@ from gcnii_dgl.memory import explaining_shortage, return_freed_memory
 from gcnii_dgl.nn.base import Model, label_feats_of
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.processes import Team, seed_torch
+from gcnii_dgl.progress import saying_with
 from gcnii_dgl.runs.result import Result, best_of
 from gcnii_dgl.runs.run import Run
 from gcnii_dgl.runs.saved import load_model
@@ -56,7 +57,9 @@ class Job:
     def run(self) -> Run:
         if self.options.resume and self.options.out is None:
             raise InputError("--resume needs --out, the folder of the run to go on with.")
+        self.progress = Progress(self.options.progress, self.is_trial or not self.team.is_lead)
         with explaining_shortage(), ExitStack() as stack:
+            stack.enter_context(saying_with(self.progress.say_meanwhile))
             stack.callback(return_freed_memory)
             stack.callback(release_spares)
             if (out := self.options.out) is not None:
@@ -65,7 +68,6 @@ class Job:
 
     def _run(self) -> Run:
         device, team = self.options.device, self.team
-        self.progress = Progress(self.options.progress, self.is_trial or not team.is_lead)
         self.folder, self.finished = None, Finished()
         if self.options.out is not None:
             # Only the first process needs to see the folder.

@@ -19,6 +19,7 @@ from gcnii_dgl.errors import DivergedError
 from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.nn.statistics import statistics_of
 from gcnii_dgl.processes import Team, seed_torch
+from gcnii_dgl.progress import reported
 from gcnii_dgl.tasks.base import Task
 from gcnii_dgl.tasks.metrics import Scores, goodness, rank
 from gcnii_dgl.training.average import WeightAverage
@@ -148,7 +149,7 @@ class Trainer:
         self.model.train()
         total, count, nodes, steps = 0.0, 0, 0, 0
         pending: list[int] = []  # How many labels each batch of this step has.
-        for batch in map(Batch.for_training, self.feed()):
+        for batch in map(Batch.for_training, reported(self.feed(), f"batches of epoch {epoch}")):
             if steps and not pending:
                 average.add()  # After each step but the last, which `in_place` adds.
             pending.append(len(batch.rows))

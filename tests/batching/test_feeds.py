@@ -2,14 +2,16 @@ import dgl
 import numpy as np
 import pytest
 import torch
-from helpers import communities, random_graph, same_weights, undirected
+from helpers import assert_close, communities, graphs, same_weights, undirected
+from hypothesis import given
+from hypothesis import strategies as st
 
-from gcnii_dgl import fit, load_graph, predict, prepare
+from gcnii_dgl import GCNII, ChebNet, fit, load_graph, predict, prepare
 from gcnii_dgl.batching.clusters import cluster_feed
 from gcnii_dgl.batching.features import Features
 from gcnii_dgl.batching.neighbors import NeighborSampler, neighbor_feed
-from gcnii_dgl.batching.partition import metis_parts
 from gcnii_dgl.processes import Team
+from gcnii_dgl.propagation.subgraphs import Subgraphs
 from gcnii_dgl.tasks.training_data import training_data
 
 WAYS = {
@@ -108,34 +110,19 @@ def test_very_few_labels_are_still_validated(options, validations):
     assert history["val_loss"].count() == validations
 
 
-@pytest.mark.parametrize(
-    ("nodes", "edges", "count"), [(50, 200, 1), (50, 0, 4), (9, 30, 20), (300, 100, 64)]
-)
-def test_parts_hold_each_node_once_and_leave_no_trace(
-    capfd, tmp_path, monkeypatch, nodes, edges, count
-):
-    monkeypatch.chdir(tmp_path)
-    parts = metis_parts(random_graph(nodes, edges).int(), count)
-    assert torch.cat(parts).sort().values.tolist() == list(range(nodes))
-    assert all(len(part) for part in parts)
-    assert (*capfd.readouterr(), list(tmp_path.iterdir())) == ("", "", [])
-
-
-def test_parts_are_the_same_whatever_is_left_in_memory():
-    graph, cuts = random_graph(3000, 6000), set()
-    for seed in range(8):
-        rng = np.random.default_rng(seed)
-        assert [rng.integers(99, size=size) for size in rng.integers(9000, size=200)]
-        cuts.add(tuple(torch.cat(metis_parts(graph, 200)).tolist()))
-    assert len(cuts) == 1
-
-
-def test_parts_follow_each_graph():
-    for shift in 0, 1:
-        order = torch.randperm(240)
-        graph = dgl.graph(tuple(order[ends] for ends in communities(seed=shift).edges()))
-        for part in metis_parts(graph, 3):
-            assert (order.argsort()[part] % 3).bincount().max() > 0.9 * len(part)
+@given(graphs(), st.data())
+def test_a_cut_subgraph_is_the_prepared_graphs(case, data):
+    graph, weights = case
+    nodes = data.draw(st.lists(st.integers(0, graph.num_nodes() - 1), min_size=1, unique=True))
+    samples = (
+        Subgraphs(graph, weights).of(torch.tensor(nodes)),
+        prepare(graph, weights).subgraph(nodes),
+    )
+    for model in GCNII(3, 4, 2, 2).eval(), ChebNet(3, 4, 2).eval():
+        feat = torch.randn(len(nodes), 3)
+        assert_close(*(model(each, feat, each.edata.get("weight")) for each in samples))
+    ours, theirs = (sorted(torch.stack(each.edges(), 1).tolist()) for each in samples)
+    assert ours == theirs
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])

@@ -10,7 +10,7 @@ from helpers import assert_close, assert_same_with_gradients, graphs
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gcnii_dgl import GCNII, GCNIIConv, ResGCNII
+from gcnii_dgl import GCN, GCNII, GCNIIConv, ResGCNII, predict
 from gcnii_dgl.propagation import locality, propagation_of
 from gcnii_dgl.propagation.grouping import grouped
 
@@ -40,13 +40,13 @@ def order_of(graph, weights=None):
 
 @given(graphs(), st.integers(1, 9))
 def test_the_order_has_each_node_once(case, cap):
-    order = grouped(propagation_of(case[0]).adjacency, cap)
+    order = grouped(propagation_of(case[0]).adjacency, cap).order
     assert order.sort().values.tolist() == list(range(case[0].num_nodes()))
 
 
 def test_a_community_stays_together():
     graph, community = scattered()
-    changes = community[grouped(propagation_of(graph).adjacency, SIZE)].diff().count_nonzero()
+    changes = community[grouped(propagation_of(graph).adjacency, SIZE).order].diff().count_nonzero()
     assert changes < 2 * 600 / SIZE
 
 
@@ -87,9 +87,23 @@ def test_dropout_does_not_depend_on_what_ran_before(small_is_large):
 
 
 def test_inference_waits_until_the_order_pays(small_is_large):
-    operator = propagation_of(scattered()[0])
-    calls = [locality.arranged(operator, 8, 64, is_training=False) for _ in range(3)]
-    assert [each is not None for each in calls] == [False, False, True]
+    graph, model, found = scattered()[0], GCNII(5, 8, 3, 16), []
+    graph.ndata["feat"] = torch.randn(600, 5)
+    for _ in range(3):
+        predict(model, graph)
+        found.append(propagation_of(graph) in locality._orders)
+    assert found == [False, False, True]
+
+
+@pytest.mark.parametrize("embeddings", [False, True])
+@pytest.mark.parametrize("kind", [GCNII, ResGCNII, GCN])
+def test_inference_in_batches_starts_in_the_order(small_is_large, monkeypatch, kind, embeddings):
+    graph, model = scattered()[0], kind(5, 8, 3, 3)
+    graph.ndata["feat"] = torch.randn(600, 5)
+    expected = predict(model, graph, embeddings=embeddings)
+    assert order_of(graph)
+    monkeypatch.setattr("gcnii_dgl.batching.inference.BATCH_ELEMENTS", 2000)
+    assert_close(predict(model, graph, embeddings=embeddings), expected)
 
 
 def test_a_good_order_and_a_graph_that_has_none_are_left_alone(small_is_large):

@@ -13,7 +13,6 @@ from gcnii_dgl.batching.batch import Batch
 from gcnii_dgl.config.options import Options
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.tasks.one_label import OneLabel
-from gcnii_dgl.training import callbacks
 from gcnii_dgl.training.loop import Trainer
 
 SMALL = {"layers": 2, "hidden": 16, "epochs": 12}
@@ -34,7 +33,7 @@ def test_callbacks_get_each_epoch_and_can_stop_the_run():
 
 
 def test_a_redirected_run_says_a_line_now_and_then(gcnii, monkeypatch):
-    monkeypatch.setattr(callbacks, "_SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("gcnii_dgl.progress.SECONDS_BETWEEN_LINES", 0)
     train = "train", "--layers", 2, "--epochs", 3
     assert "Epoch 2 of at most 3: val loss" in gcnii(*train)[2]
     assert "Epoch" not in gcnii(*train, "--no-progress")[2]

@@ -1,7 +1,6 @@
 """Depth and scale on generated graphs.
 
 python benchmarks/large.py recompute   64 layers x 128, exact, on 169k nodes
-python benchmarks/large.py scale       32 layers x 64 in clusters, on 200k and on 2M nodes
 python benchmarks/large.py sampled     a sampled epoch beside plain DGL and torch
 python benchmarks/large.py few         five nodes of 500k beside the whole graph
 """
@@ -40,36 +39,13 @@ class Step:
         return status_mb("VmHWM")
 
 
-def recompute(_):
+def recompute():
     workers = {name: Worker(Step, name == "recompute") for name in ("keep all", "recompute")}
     seconds = median_seconds(workers, "step", 0)
     print_header("activations", "seconds a step", "ratio", "peak RSS, MB")
     for name, worker in workers.items():
         ratio, peak = seconds[name] / seconds["keep all"], worker.call("peak")[1]
         print_row(name, f"{seconds[name]:.1f}", f"{ratio:.2f}", f"{peak:,.0f}")
-
-
-class Scale:
-    def __init__(self, nodes, epochs):
-        self.graph, self.epochs = graphs.generated(nodes, 10 * nodes, 100, 10), epochs
-
-    def run(self):
-        start = time.perf_counter()
-        run = fit(self.graph, **graphs.DEEP_MODEL | {"batching": "cluster", "epochs": self.epochs})
-        fitted = time.perf_counter()
-        label = predict(run.model, self.graph).argmax(1)
-        predicted, mask = time.perf_counter(), self.graph.ndata["test_mask"]
-        accuracy = (label == self.graph.ndata["label"])[mask].float().mean()
-        seconds = fitted - start, run.history["seconds"].mean(), predicted - fitted
-        return *(f"{each:.0f}" for each in seconds), f"{status_mb('VmHWM'):,.0f}", f"{accuracy:.1%}"
-
-
-def scale(arguments):
-    print_header("nodes", "fit, s", "of which an epoch, s", "predict, s", "peak RSS, MB", "test")
-    for nodes in arguments.nodes:
-        worker = Worker(Scale, nodes, arguments.epochs)
-        print_row(f"{nodes:,}", *worker.call("run")[1])
-        worker.close()
 
 
 class PlainBlocks(Peer):
@@ -128,7 +104,7 @@ class Sampled:
             self.optimizer.step()
 
 
-def sampled(_):
+def sampled():
     titles = {
         "plain": "plain DGL and torch",
         "loader": "ours, DGL's DataLoader",
@@ -140,7 +116,7 @@ def sampled(_):
         print_row(title, f"{seconds[name]:.2f}", f"{seconds['plain'] / seconds[name]:.1f}x")
 
 
-def few(_):
+def few():
     graph, rng = graphs.by_name("shuffled"), torch.Generator().manual_seed(0)
 
     def seconds(model, count):
@@ -158,12 +134,10 @@ def few(_):
 
 
 if __name__ == "__main__":
-    parts = {"recompute": recompute, "scale": scale, "sampled": sampled, "few": few}
+    parts = {"recompute": recompute, "sampled": sampled, "few": few}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--nodes", type=int, nargs="+", default=[200_000, 2_000_000])
-    parser.add_argument("--epochs", type=int, default=1)
     arguments = parser.parse_args()
-    parts[arguments.part](arguments)
+    parts[arguments.part]()

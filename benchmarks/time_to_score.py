@@ -23,7 +23,7 @@ GRAPHS = {
 }
 
 
-def ours(graph, metric, goal):
+def ours(graph, metric, goal, callbacks=(), **options):
     """The seconds from calling `fit` until validation reaches the goal, and the finished run."""
     reached, start = [], time.perf_counter()
 
@@ -31,8 +31,12 @@ def ours(graph, metric, goal):
         if figures.get(f"val_{metric}", goal - 1) >= goal:
             reached.append(time.perf_counter() - start)
 
-    run = fit(graph, callbacks=[watch], progress=False)
+    run = fit(graph, callbacks=[watch, *callbacks], progress=False, **options)
     return min(reached, default=None), run
+
+
+def beside(seconds, theirs):
+    return (f"{seconds:.1f}", f"{theirs / seconds:.1f}x") if seconds else ("not reached", "")
 
 
 def main():
@@ -56,11 +60,8 @@ def main():
         val, test, theirs = results[layers]
         seconds, run = ours(graph, metric, val)
         figures = [f"{each:.1f}" for each in (100 * val, 100 * test, theirs)]
-        figures += (
-            (f"{seconds:.1f}", f"{theirs / seconds:.1f}x") if seconds else ("not reached", "")
-        )
         end = 100 * getattr(run, f"test_{metric}")
-        print_row(name, layers, *figures, f"{end:.1f}")
+        print_row(name, layers, *figures, *beside(seconds, theirs), f"{end:.1f}")
 
 
 if __name__ == "__main__":

@@ -11,11 +11,18 @@ Item = TypeVar("Item")
 
 logger = logging.getLogger("gcnii_dgl")
 SECONDS_BETWEEN_LINES = 10.0
+_MANY = 5_000_000  # Nodes or edges, of which a step takes seconds.
 _sayer: ContextVar[Callable[[str], None]] = ContextVar("sayer", default=logger.info)
 
 
 def say(line: str) -> None:
     _sayer.get()(line)
+
+
+def announce(step: str, count: int, what: str) -> None:
+    """Name a step over so many nodes or edges, if there are enough to make someone wait."""
+    if count >= _MANY:
+        say(f"{step} {count:,} {what}.")
 
 
 @contextmanager

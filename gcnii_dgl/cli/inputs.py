@@ -23,6 +23,7 @@ DATA = typer.Argument(
     "built-in graph, digits.",
     show_default=False,
 )
+_MANY_EDGES = 1 << 24
 _DECLARED = DataOptions, Options, TuneOptions
 
 
@@ -35,6 +36,12 @@ def _part(data: str, options: dict[str, Any]) -> Any:
         flag = min(settled).replace("_", "-")
         raise InputError(f"{data} holds parts. Give --{flag} to `gcnii partition` instead.")
     return gcnii_dgl.load_part(data)
+
+
+def _loaded(data: str | None, like: Any, options: dict[str, Any]) -> Any:
+    """A large graph gets 32-bit ids. In Python, DGL would refuse a user's 64-bit ones with it."""
+    graph = gcnii_dgl.load_graph(data, like=like, **given(DataOptions, options))
+    return graph.int() if _MANY_EDGES <= graph.num_edges() < 2**31 else graph
 
 
 def configured(data: str | None, options: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
@@ -56,7 +63,7 @@ def training_graph(data: str | None, options: dict[str, Any]) -> Any:
     if data and _holds_parts(data):
         return _part(data, options)
     like = start and gcnii_dgl.load_model(start)
-    graph = gcnii_dgl.load_graph(data, like=like, **given(DataOptions, options))
+    graph = _loaded(data, like, options)
     if not (origin := graph.gcnii_origin).name or "caution" in origin.notes:
         show(text.facts(origin.notes), err=True)
     return graph
@@ -70,7 +77,7 @@ def model_and_graph(run: Path, data: str | None, options: dict[str, Any]) -> tup
     model = gcnii_dgl.load_model(run).to(device_named(options.get("device")))
     if data and _holds_parts(data):
         return model, _part(data, options)
-    return model, gcnii_dgl.load_graph(data, like=model, **given(DataOptions, options))
+    return model, _loaded(data, model, options)
 
 
 def listed_ids(only: str) -> list[str]:

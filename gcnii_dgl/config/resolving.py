@@ -121,17 +121,17 @@ def reasons_text(reasons: Reasons, task: Task) -> str:
     return f"For {facts}, chose {settings_text(shown)}."
 
 
-def paced(settings: Settings, steps: int, ruled: Collection[str]) -> Settings:
+def paced(settings: Settings, steps: int, ruled: Collection[str], runs_out: bool) -> Settings:
     """The settings with their lengths fitted to epochs of so many steps.
 
     The paper waits for 100 epochs of one step each, and fewer serve where each takes many. The
-    same holds for the length of a decay, if it is among the options that were `ruled`.
+    same holds for the length of a decay, if it is among the options that were `ruled`. A run that
+    `runs_out` has no patience unless it was given one.
     """
     epochs, every = settings.epochs, settings.validate_every
     if settings.schedule == "decay" and "epochs" in ruled:
         epochs = max(_LEAST_EPOCHS, round(epochs / math.sqrt(steps)))
     if "validate_every" in ruled:  # Consistency takes its targets from validation.
         every = 1 if settings.consistency else max(1, min(every, epochs // _LEAST_VALIDATIONS))
-    runs_out = settings.label_inputs and settings.schedule == "decay"  # Its late epochs are best.
     patience = settings.patience or (epochs if runs_out else max(10, round(100 / math.sqrt(steps))))
     return replace(settings, epochs=epochs, patience=patience, validate_every=every)

@@ -16,7 +16,7 @@ from gcnii_dgl.propagation import propagation_of
 from gcnii_dgl.tasks.base import Task
 from gcnii_dgl.tasks.training_data import TrainingData
 
-_MOST_COMPONENTS, _LEAST_COMPONENTS, _COMPONENT_ELEMENTS = 128, 16, 1 << 24
+_MOST_COMPONENTS, _LEAST_COMPONENTS, _COMPONENT_ELEMENTS = 128, 16, 1 << 23
 _PROBED_LABELS, _PROBED_EDGES = 5000, 100_000
 _EDGES_AT_A_TIME, _SEARCHES = 4096, 3
 _FAR_HOPS, _FAR_ALPHA = 8, 0.1
@@ -106,9 +106,10 @@ def _principal_components(features: Features, scaling: FeatureScaling) -> Tensor
     width = np.clip(
         _COMPONENT_ELEMENTS // max(features.whole.shape), _LEAST_COMPONENTS, _MOST_COMPONENTS
     )
+    width -= width % _LEAST_COMPONENTS  # Whole vectors propagate faster.
     basis = np.random.default_rng(0).standard_normal((features.width, width), np.float32)
     for _ in range(3):
-        basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
+        basis = torch.linalg.qr(torch.from_numpy(sample.T @ (sample @ basis)))[0].numpy()
     count, rows = len(features.whole), sample.shape[0]
     chunks = (features.rows(slice(first, first + rows)) for first in range(0, count, rows))
     components = np.vstack([as_matrix(scaling(chunk)) @ basis for chunk in chunks])
@@ -120,10 +121,11 @@ def _left_out_fit(inputs: np.ndarray, targets: np.ndarray) -> float:
     # Propagation scales a row by its degree, which says little about its class.
     inputs = inputs / np.linalg.norm(inputs.astype(float), axis=1, keepdims=True).clip(1e-12)
     inputs, targets = inputs - inputs.mean(0), targets - targets.mean(0)
-    vectors, sizes, _ = np.linalg.svd(inputs, full_matrices=False)
-    errors = []
-    for ridge in (0.0, *_RIDGES):
-        shrunk = vectors * (sizes**2 / (sizes**2 + ridge) if ridge else 0)
-        leverage = (shrunk * vectors).sum(1, keepdims=True) + 1 / (len(inputs) + 1e-9)
-        errors.append((((targets - shrunk @ (vectors.T @ targets)) / (1 - leverage)) ** 2).sum())
+    squares, axes = np.linalg.eigh(inputs.T @ inputs)  # Several times as fast as an SVD.
+    rotated = inputs @ axes
+    squared, products, errors = rotated**2, rotated.T @ targets, []
+    for ridge in (np.inf, *_RIDGES):
+        weights = 1 / (squares[:, None] + ridge)
+        leverage = squared @ weights + 1 / (len(inputs) + 1e-9)
+        errors.append((((targets - rotated @ (weights * products)) / (1 - leverage)) ** 2).sum())
     return round(float(1 - min(errors) / errors[0]), 3) if errors[0] else 0.0

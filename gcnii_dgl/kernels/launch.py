@@ -9,7 +9,10 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numba.core import event
 from torch import Tensor
+
+from gcnii_dgl import progress
 
 _forked = False
 
@@ -21,6 +24,23 @@ def _note_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_fork)
+
+
+class _CompilingNotice(event.Listener):
+    """Explains the first use's wait, once. A kernel that is found on disk sends no event."""
+
+    was_given = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.was_given and started.data["dispatcher"].__module__.startswith("gcnii_dgl."):
+            self.was_given = True
+            progress.say("Compiling kernels for this processor. They are kept for the next time.")
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilingNotice())
 
 
 def covers(*tensors: Tensor | None) -> bool:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from gcnii_dgl.kernels.launch import compiled
+from gcnii_dgl.progress import announce, reported
 from gcnii_dgl.propagation.adjacency import Adjacency
 
 _ROUNDS, _SETTLED = 8, 0.02  # At most so many, or until this share of the nodes moves in one.
@@ -78,7 +79,7 @@ def _one_level(edges: Adjacency, sizes: np.ndarray, cap: int) -> tuple[np.ndarra
     """Each node's group, counted from 0, and the groups' sizes. Nodes have `sizes` of their own."""
     starts, sources = edges.starts.numpy(), edges.sources.numpy()
     group, filled = np.arange(len(sizes), dtype=sources.dtype), sizes.copy()
-    for _ in range(_ROUNDS):
+    for _ in reported(range(_ROUNDS), "rounds of grouping"):
         if _vote(group, filled, sizes, starts, sources, cap) <= _SETTLED * len(group):
             break
     return (np.cumsum(filled > 0) - 1).astype(group.dtype)[group], filled[filled > 0]
@@ -106,6 +107,7 @@ def grouped(edges: Adjacency, cap: int) -> Grouping:
 
 
 def _found(edges: Adjacency, cap: int) -> Grouping:
+    announce("Grouping", edges.num_targets, "nodes")
     sizes, levels = np.ones(edges.num_targets, np.int64), []
     while True:
         group, sizes = _one_level(edges, sizes, cap)

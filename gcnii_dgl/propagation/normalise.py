@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.progress import announce
 from gcnii_dgl.propagation.adjacency import Adjacency
 from gcnii_dgl.propagation.edges import (
     checked_edges,
@@ -91,6 +92,7 @@ def _normalise(graph: dgl.DGLGraph, edge_weight: Tensor | None, self_loops: bool
             "`graph = gcnii_dgl.prepare(graph)`, and call prepare again after editing the graph. "
             "Pass GraphBolt's and DistDGL's blocks through attach_degrees(blocks, graph)."
         )
+    announce("Normalising", len(sources), "edges")
     count = graph.num_nodes()
     edges = sources, targets, weights
     sources, targets, weights = with_loops(*edges, count) if self_loops else without_loops(*edges)

@@ -23,11 +23,12 @@ from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.nn.statistics import check_runs_on_parts
 from gcnii_dgl.processes import Team
+from gcnii_dgl.progress import saying_with
 from gcnii_dgl.runs.run import Run
 from gcnii_dgl.runs.saved import load_model
 from gcnii_dgl.tasks.base import TaskOptions
 from gcnii_dgl.tasks.training_data import TrainingData, training_data
-from gcnii_dgl.training.callbacks import Callback
+from gcnii_dgl.training.callbacks import Callback, Progress
 from gcnii_dgl.training.folds import cross_validated
 from gcnii_dgl.training.job import Job
 
@@ -91,7 +92,8 @@ def fit(
             data, replace(settings, device=device), own, reasons, team, callbacks, fold
         ).run()
 
-    with team.connected(device := device_named(given.device), given.peer_timeout):
+    device, progress = device_named(given.device), Progress(given.progress, not team.is_lead)
+    with team.connected(device, given.peer_timeout), saying_with(progress.say_meanwhile):
         if given.folds:
             return cross_validated(graph if val_graphs is None else None, own, given, train)
         return train(graph, own, given)

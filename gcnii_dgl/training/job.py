@@ -20,7 +20,7 @@ from gcnii_dgl.data.meaning.schema import schema_of
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.buffers import release_spares
 from gcnii_dgl.memory import explaining_shortage, return_freed_memory
-from gcnii_dgl.nn.base import Model, label_feats_of
+from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.processes import Team, seed_torch
 from gcnii_dgl.progress import saying_with
@@ -140,7 +140,9 @@ class Job:
         feed, self.steps = feed_for(data, planned, shape, team)
         self.validate = outputs_for(data, "val", planned, shape, team)
         is_resumed = self.folder is not None and self.folder.is_resumed
-        self.options = paced(planned, self.steps, () if is_resumed else self._ruled)
+        self.prefers_late = bool(data.graphs[0].known) and planned.schedule == "decay"
+        ruled = () if is_resumed else self._ruled
+        self.options = paced(planned, self.steps, ruled, self.prefers_late)
         if reasons := self._final_reasons:
             self.progress.say(reasons_text(reasons, data.task))
         if data.is_further:
@@ -205,7 +207,7 @@ class Job:
             team,
             Schedule(options.schedule, options.epochs, self.steps),
             options.validate_every,
-            _TOLERANCE if label_feats_of(model) and options.schedule == "decay" else 0.0,
+            _TOLERANCE if self.prefers_late else 0.0,
         )
         if self.folder:
             self.folder.checkpoint.restore(trainer)

@@ -17,6 +17,7 @@ from gcnii_dgl.data.meaning.splits import choose_split, count_splits
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.launch import compiled
+from gcnii_dgl.progress import announce
 from gcnii_dgl.propagation.edges import checked_weights, is_symmetric
 
 # New data for a model is read with the first of these options. The others matter only to training,
@@ -143,6 +144,7 @@ def _undirected(
 
     The largest, because listing an edge twice or in both directions must not change it.
     """
+    announce("Merging", len(sources), "edges")
     pairs = np.minimum(sources, targets, dtype=np.int64, casting="unsafe")
     pairs <<= 32
     np.bitwise_or(pairs, np.maximum(sources, targets), out=pairs, dtype=np.int64, casting="unsafe")

@@ -11,10 +11,12 @@ from gcnii_dgl.data.formats.table import Table, is_nested, key_of
 from gcnii_dgl.data.graph import edge_table, node_table
 from gcnii_dgl.data.graph.lookup import numbers_of
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.progress import announce
 
 
 def from_tables(edges: Table, nodes: Table | None, request: Request) -> Arrays:
     options = request.options
+    announce("Reading the ids of", len(edges), "edges")
     known = None if nodes is None else _possible_ids(nodes, request)
     edges = edge_table.with_header_settled(edges, options, known)
     edges = edge_table.with_roles_settled(edges, request)

@@ -13,6 +13,7 @@ import pyarrow as pa
 from numba import prange, uint64
 
 from gcnii_dgl.kernels.launch import compiled, kernel, share
+from gcnii_dgl.progress import reported
 
 _GROUP = 64
 # A slot's words: an id's first two, its length (0 if the slot is free), and its node's number.
@@ -116,7 +117,7 @@ def numbers_of(ends: pa.ChunkedArray, ids: pa.StringArray) -> np.ndarray:
     slots, known = np.zeros((3 * len(ids), 4), np.uint64), _offsets_and_words(ids)
     _fill(slots, *known)
     done = 0
-    for chunk in filter(len, ends.chunks):
+    for chunk in reported([each for each in ends.chunks if len(each)], "runs of edges"):
         _find(numbers[done : done + len(chunk)], slots, *known, *_offsets_and_words(chunk))
         done += len(chunk)
     return numbers

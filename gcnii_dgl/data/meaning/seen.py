@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gcnii_dgl.data.meaning.labels import Labels
 from gcnii_dgl.data.meaning.splits import SPLITS, Masks
 from gcnii_dgl.data.meaning.stamps import text_hashes
+from gcnii_dgl.progress import announce
 
 _NO_NODES = partial(np.empty, 0, np.int64)
 _COMPARED_LABELS, _COMPARED_NODES = 100, 1000
@@ -16,8 +19,21 @@ _COMPARED_LABELS, _COMPARED_NODES = 100, 1000
 
 def _hashes(ids: np.ndarray, labels: Labels, nodes: np.ndarray) -> np.ndarray:
     """Two rows: a hash of each node's id, and that plus the hash of its label."""
+    announce("Noting the ids of", len(nodes), "nodes")
     hashed = text_hashes(ids[nodes].tolist())
     return np.stack([hashed, hashed + labels.hashes(nodes)])
+
+
+def _distinct(hashes: np.ndarray) -> np.ndarray:
+    """Sorted. NumPy's `unique` takes several times as long on a large graph's."""
+    ordered = np.sort(hashes)
+    return ordered[np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)]]
+
+
+def _is_in(hashes: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """As `np.isin`, which calls that `unique`."""
+    found = pc.is_in(pa.array(hashes.ravel()), pa.array(among))
+    return found.to_numpy(zero_copy_only=False).reshape(hashes.shape)
 
 
 @dataclass(frozen=True)
@@ -43,19 +59,19 @@ class Seen:
     @classmethod
     def joined(cls, several: Sequence["Seen"]) -> "Seen":
         used = np.hstack([each.used for each in several])
-        rows = [np.unique(row) for row in used]
+        rows = [_distinct(row) for row in used]
         # A node that was relabelled has two entries in the second row, so the first is padded.
         used = np.stack([np.sort(np.resize(row, max(map(len, rows)))) for row in rows])
-        trained = np.unique(np.concatenate([each.trained for each in several]))
-        tested = np.setdiff1d(np.concatenate([each.tested for each in several]), used[0])
-        return cls(used, trained, tested)
+        trained = _distinct(np.concatenate([each.trained for each in several]))
+        tested = _distinct(np.concatenate([each.tested for each in several]))
+        return cls(used, trained, tested[~_is_in(tested, used[0])])
 
     def among(self, ids: np.ndarray, labels: Labels) -> np.ndarray:
         """A mask of the labelled nodes that the model was trained or validated on."""
         nodes = np.flatnonzero(labels.known)
         hashes, mask = _hashes(ids, labels, nodes), np.zeros(len(ids), bool)
         if self._are_its_nodes(hashes):
-            mask[nodes] = np.isin(hashes[0], self.used[0])
+            mask[nodes] = _is_in(hashes[0], self.used[0])
         return mask
 
     def shown_and_met(self, ids: np.ndarray, labels: Labels) -> np.ndarray:
@@ -63,20 +79,20 @@ class Seen:
         nodes = np.flatnonzero(labels.known)
         hashes, masks = _hashes(ids, labels, nodes), np.zeros((2, len(ids)), bool)
         if self._are_its_nodes(hashes):
-            masks[0, nodes] = np.isin(hashes[0], self.shown)
-            masks[1, nodes] = np.isin(hashes[0], np.concatenate([self.used[0], self.tested]))
+            masks[0, nodes] = _is_in(hashes[0], self.shown)
+            masks[1, nodes] = _is_in(hashes[0], np.concatenate([self.used[0], self.tested]))
         return masks
 
     def _are_its_nodes(self, hashes: np.ndarray) -> bool:
         """Ids may match by chance, as 0, 1, 2 do. They count if labels agree far beyond chance."""
-        same_id, same_label = map(np.isin, hashes, self.used)
+        same_id, same_label = map(_is_in, hashes, self.used)
         if not same_id.any():
             return False
         labels, counts = np.unique((hashes[1] - hashes[0])[same_id], return_counts=True)
         commonest = counts.argsort()[-_COMPARED_LABELS:]
         # How often each of these labels occurs among the model's own nodes.
         some = self.used[0, :: 1 + self.used.shape[1] // _COMPARED_NODES]
-        shares = np.isin(labels[commonest, None] + some, self.used[1]).mean(1)
+        shares = _is_in(labels[commonest, None] + some, self.used[1]).mean(1)
         chance = shares @ counts[commonest] / counts.sum()
         return bool(same_label[same_id].mean() >= (1 + chance) / 2)
 
@@ -100,7 +116,7 @@ class Seen:
             return masks  # Another graph, whose nodes are merely numbered alike.
         used, trained, tested = found = np.zeros((3, len(ids)), bool)
         for mask, known in zip(found, (self.used[0], self.trained, self.tested), strict=True):
-            mask[nodes] = np.isin(hashes[0], known)
+            mask[nodes] = _is_in(hashes[0], known)
         train, val, test = (masks.get(split, np.zeros(len(ids), bool)) for split in SPLITS)
         if is_drawn and self.trained.size:
             new = ~(used | tested)

@@ -27,9 +27,9 @@ def row_key(seed: int, row: int) -> Any:
     return key ^ (key >> uint64(31))
 
 
-def _emit_is_kept(builder: Any, key: Any, column: Any, threshold: Any, lanes: int) -> Any:
+def _emit_is_kept(builder: Any, arguments: Any, lanes: int) -> Any:
     """A flag for each of so many columns. Each is mixed with both halves of its row's key."""
-    words = ir.VectorType(ir.IntType(32), lanes)
+    (key, column, threshold), words = arguments, ir.VectorType(ir.IntType(32), lanes)
 
     def each(value: Any) -> Any:
         return simd.splat(builder, builder.trunc(value, words.element), lanes)
@@ -47,7 +47,7 @@ def _emit_is_kept(builder: Any, key: Any, column: Any, threshold: Any, lanes: in
 @intrinsic
 def is_kept(_: Any, key: Any, column: Any, threshold: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.extract_element(_emit_is_kept(builder, *arguments, 1), ir.IntType(32)(0))
+        return builder.extract_element(_emit_is_kept(builder, arguments, 1), ir.IntType(32)(0))
 
     return types.boolean(types.uint64, types.int64, types.int64), emit
 
@@ -58,7 +58,7 @@ def _mask(_: Any, key: Any, column: Any, threshold: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         floats = context.get_value_type(signature.return_type)
-        flags = _emit_is_kept(builder, *arguments, simd.LANES)
+        flags = _emit_is_kept(builder, arguments, simd.LANES)
         return builder.select(flags, floats([1.0] * simd.LANES), floats(None))
 
     return simd.Vector(simd.LANES)(types.uint64, types.int64, types.int64), emit

@@ -56,11 +56,15 @@ class Tiles:
 
     def sums(self, feat: Tensor) -> Iterator[tuple[int, Tensor]]:
         """Each tile's first target and sums, which the next tile overwrites."""
-        room, strips = new_matrix(*self._sums_shape), feat.reshape(-1, self._columns)
+        room = new_matrix(*self._sums_shape)
+        strips = feat if self._strips == 1 else feat.reshape(-1, self._columns)
         for tile in self._tiles:
             out = torch.from_numpy(room[: len(tile.targets)].reshape(-1, self._columns))
             sums = tile.messenger.sum(strips, self._repeated(tile), out)
-            yield tile.targets.start, sums.view(len(tile.targets), -1)
+            yield (
+                tile.targets.start,
+                sums if self._strips == 1 else sums.view(len(tile.targets), -1),
+            )
 
     def _repeated(self, tile: _Tile) -> Tensor | None:
         if self._weights is None or self._kept_repeats is not None:

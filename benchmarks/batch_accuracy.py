@@ -14,7 +14,7 @@ from gcnii_dgl import fit
 DEEP = graphs.DEEP_MODEL | {"runs": 2}
 CASES = {
     "cora-full": ("cora", {"runs": 5}),
-    "cora-cluster": ("cora", {"runs": 5, "batching": "cluster", "batch_size": 340}),
+    "cora-cluster": ("cora", {"runs": 3, "batching": "cluster", "batch_size": 340}),
     "cora-neighbor": ("cora", {"runs": 5, "batching": "neighbor", "fanouts": (10, 10, 10)}),
     "facebook-full": ("facebook", DEEP),
     "facebook-cluster": ("facebook", DEEP | {"batching": "cluster", "batch_size": 1405}),

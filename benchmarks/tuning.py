@@ -10,7 +10,7 @@ from measure import print_header, print_row
 
 from gcnii_dgl import evaluate, fit, tune
 
-GRAPHS = ("minesweeper", "chameleon_filtered", "cora_linqs")
+GRAPHS = ("minesweeper", "chameleon_filtered")
 
 
 def main():

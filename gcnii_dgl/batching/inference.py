@@ -95,7 +95,7 @@ def infer(
             hidden = _by_batch(step, batches)
     initial = hidden  # Frees H0.
     if embeddings:
-        return order.leave(hidden) if order else hidden
+        return hidden[order.places] if order else hidden
     return _by_batch(
         lambda rows: model.decode(hidden[order.places[rows] if order else rows]), batches
     )

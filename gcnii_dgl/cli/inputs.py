@@ -40,8 +40,10 @@ def _part(data: str, options: dict[str, Any]) -> Any:
 
 def _loaded(data: str | None, like: Any, options: dict[str, Any]) -> Any:
     """A large graph gets 32-bit ids. In Python, DGL would refuse a user's 64-bit ones with it."""
+    from gcnii_dgl.data.meaning.fingerprint import narrowed
+
     graph = gcnii_dgl.load_graph(data, like=like, **given(DataOptions, options))
-    return graph.int() if _MANY_EDGES <= graph.num_edges() < 2**31 else graph
+    return narrowed(graph) if _MANY_EDGES <= graph.num_edges() < 2**31 else graph
 
 
 def configured(data: str | None, options: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:

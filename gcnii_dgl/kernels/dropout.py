@@ -81,9 +81,10 @@ def scale_rows(
         scale = np.float32(factor * row_scale[uint64(row)] if row_scale.size else factor)
         key = row_key(seed, row) if threshold else uint64(0)
         for column in range(0, width, simd.LANES):
-            result = simd.chunk(values, local, column, width) * scale
-            if threshold:
+            result = simd.chunk(values, local, column, width)
+            if threshold:  # First, as a value that is dropped must not overflow.
                 result = result * _mask(key, column, threshold)
+            result = result * scale
             if addend.size:
                 result += simd.chunk(addend, row, column, width) * np.float32(addend_factor)
             simd.put(out, local, column, width, result)

@@ -16,7 +16,7 @@ from gcnii_dgl.nn.base import Graphs, Weights, layer_inputs
 from gcnii_dgl.nn.fused import LayerSpec
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.linear import DropoutLinear
-from gcnii_dgl.nn.plain import are_plain, overrides
+from gcnii_dgl.nn.plain import are_plain, is_plain, overrides
 from gcnii_dgl.nn.ramps import Ramps
 from gcnii_dgl.nn.resgcnii_fused import ResGCNIIChain
 from gcnii_dgl.propagation import Propagation, propagation_of, propagations_of
@@ -198,7 +198,7 @@ class ResGCNII(LayeredModel):
                 )
             inputs = torch.cat([inputs, known.to(inputs)], 1)
             weights = torch.cat([weights, self.label_weight])
-        return layer_norm(torch.addmm(total, inputs, weights).relu_().to(weights.dtype))
+        return self._normalised(torch.addmm(total, inputs, weights).relu_().to(weights.dtype))
 
     def step(
         self,
@@ -234,7 +234,11 @@ class ResGCNII(LayeredModel):
         return super().steps(first, graphs, hidden, initial, weights)
 
     def decode(self, hidden: Tensor) -> Tensor:
-        return self.output(layer_norm(hidden))
+        return self.output(self._normalised(hidden))
+
+    def _normalised(self, rows: Tensor) -> Tensor:
+        """The gradient needs the result, which someone else's code might edit in place."""
+        return layer_norm(rows) if is_plain(self) else layer_norm(rows).clone()
 
     def parameter_groups(
         self, layer_decay: float = 0.0, weight_decay: float = 0.0

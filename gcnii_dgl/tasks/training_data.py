@@ -14,7 +14,7 @@ from torch.utils.data import Subset
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.features import Features, stacked
 from gcnii_dgl.data.meaning.features import check_finite, learns_embeddings
-from gcnii_dgl.data.meaning.fingerprint import fingerprint
+from gcnii_dgl.data.meaning.fingerprint import fingerprint, hashed_edges
 from gcnii_dgl.data.meaning.inputs import features_for, loaded_apart, weights_for
 from gcnii_dgl.data.meaning.labels import Labels
 from gcnii_dgl.data.meaning.new_schema import schema_for
@@ -160,7 +160,7 @@ def labels_in(graphs: list[LabelledGraph], split: str) -> Tensor:
 
 
 def inputs_of(data: LabelledGraph) -> list[Tensor | None]:
-    return [*data.graph.edges(), data.edge_weight, data.features.whole, *data.nodes.values()]
+    return [*hashed_edges(data.graph), data.edge_weight, data.features.whole, *data.nodes.values()]
 
 
 def training_data(

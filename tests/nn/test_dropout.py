@@ -79,3 +79,8 @@ def test_the_public_function_takes_what_torchs_does(shape, dtype):
     assert set(out.flatten().tolist()) <= {0, 4}
     assert torch.equal(torch.autograd.grad(out.sum(), feat)[0], out)
     assert feat.numel() < 9000 or out.float().mean().item() == pytest.approx(1, abs=0.1)
+
+
+def test_a_huge_value_that_is_dropped_becomes_zero():
+    out = dropout(torch.full((20, 20), torch.finfo().max), 0.5)
+    assert out.unique().tolist() == [0, torch.inf]

@@ -104,6 +104,8 @@ def test_inference_in_batches_starts_in_the_order(small_is_large, monkeypatch, k
     assert order_of(graph)
     monkeypatch.setattr("gcnii_dgl.batching.inference.BATCH_ELEMENTS", 2000)
     assert_close(predict(model, graph, embeddings=embeddings), expected)
+    with torch.autocast("cpu"):
+        assert_close(predict(model, graph, embeddings=embeddings).float(), expected, 0.1)
 
 
 def test_a_good_order_and_a_graph_that_has_none_are_left_alone(small_is_large):

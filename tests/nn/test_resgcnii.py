@@ -191,3 +191,13 @@ def test_a_band_in_a_skewed_column_is_learned_and_saved(tmp_path):
     run = fit(graph, out=tmp_path)
     assert run.test_roc_auc > 0.98
     assert torch.equal(predict(load_model(tmp_path), graph), predict(run.model, graph))
+
+
+def test_a_head_may_edit_its_input_in_place():
+    model, graph, feat, known = case(2)
+    outputs = []
+    for inplace in False, True:
+        changed = copy.deepcopy(model).eval()
+        changed.output = torch.nn.Sequential(torch.nn.ReLU(inplace), changed.output)
+        outputs.append(changed(graph, feat, known=known))
+    assert_same_with_gradients(*outputs, [feat])

@@ -144,3 +144,20 @@ def test_help_lists_every_option(gcnii):
         ] == []
     said = gcnii("train", "--help")[1]
     assert said.index("Model options") < said.index("--layers") < said.index("Batch options")
+
+
+def test_the_command_narrows_a_large_graph_and_still_resumes_pythons_run(
+    gcnii, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("gcnii_dgl.cli.inputs._MANY_EDGES", 1)
+    dgl.save_graphs("g.bin", communities())
+
+    def interrupt(figures):
+        if figures["epoch"] == 3:
+            raise KeyboardInterrupt
+
+    graph = load_graph("g.bin")
+    assert fit(graph, layers=2, epochs=6, out="run", callbacks=[interrupt]).interrupted
+    assert gcnii("train", "g.bin", "--layers", 2, "--epochs", 6, "--out", "run", "--resume")[0] == 0
+    assert same_weights(load_model("run"), fit(graph, layers=2, epochs=6).model)

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 
+import dgl
 import numpy as np
 import torch
 from torch import Tensor
@@ -35,3 +36,13 @@ def edges_key(sources: Tensor, targets: Tensor) -> int:
         pairs *= np.uint64(0x9E3779B97F4A7C15)
         pairs ^= pairs >> np.uint64(29)
     return int(pairs.sum())
+
+
+def narrowed(graph: dgl.DGLGraph) -> dgl.DGLGraph:
+    """The graph with 32-bit ids, which still has its own fingerprint."""
+    vars(narrow := graph.int())["gcnii_idtype"] = graph.idtype
+    return narrow
+
+
+def hashed_edges(graph: dgl.DGLGraph) -> list[Tensor]:
+    return [ends.to(vars(graph).get("gcnii_idtype", graph.idtype)) for ends in graph.edges()]

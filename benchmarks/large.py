@@ -3,6 +3,7 @@
 python benchmarks/large.py recompute   64 layers x 128, exact, on 169k nodes
 python benchmarks/large.py sampled     a sampled epoch beside plain DGL and torch
 python benchmarks/large.py few         five nodes of 500k beside the whole graph
+python benchmarks/large.py outside     what fit does outside its epochs, on 500k nodes
 """
 
 import argparse
@@ -133,8 +134,18 @@ def few():
         print_row(name, f"{1000 * whole:,.0f}", f"{1000 * five:.0f}", f"{whole / five:.0f}x")
 
 
+def outside():
+    print_header("model", "outside the epochs, s", "an epoch, s")
+    for name in "gcnii", "resgcnii":
+        fit(graphs.generated(20_000, 100_000, 64, 10), name, epochs=1, progress=False)
+        graph, start = graphs.generated(500_000, 3_500_000, 64, 10), time.perf_counter()
+        epochs = fit(graph, name, layers=8, epochs=2, progress=False).history.seconds
+        rest = time.perf_counter() - start - epochs.sum()
+        print_row(name, f"{rest:.1f}", f"{epochs.iloc[-1]:.1f}")
+
+
 if __name__ == "__main__":
-    parts = {"recompute": recompute, "sampled": sampled, "few": few}
+    parts = {"recompute": recompute, "sampled": sampled, "few": few, "outside": outside}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

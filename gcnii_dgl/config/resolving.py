@@ -118,7 +118,7 @@ def reasons_text(reasons: Reasons, task: Task) -> str:
         for k, v in reasons["settings"].items()
         if k not in unsaid and v not in (None, "constant") and v is not False
     }
-    return f"For {facts}, chose {settings_text(shown)}."
+    return f"For {facts}, chose {settings_text(shown) or 'nothing beyond your options'}."
 
 
 def paced(settings: Settings, steps: int, ruled: Collection[str], runs_out: bool) -> Settings:

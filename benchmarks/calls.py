@@ -94,6 +94,8 @@ def measure(source, folder):
 
     empty = timed(partial(draw, image, lambda ax: None))[0]
     for kind in "history", "depth", "filter", "energy", "confusion", "embeddings":
+        if kind == "filter" and not model.is_linear_without_relus:
+            continue
         needs_graph = kind in ("energy", "confusion", "embeddings")
         plot = partial(draw, image, getattr(gcnii_dgl, f"plot_{kind}"), run, *[graph] * needs_graph)
         title = f"plot {kind}, beside an empty figure" + " and a forward pass" * needs_graph

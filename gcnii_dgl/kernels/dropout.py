@@ -54,7 +54,7 @@ def is_kept(_: Any, key: Any, column: Any, threshold: Any) -> Any:
 
 @intrinsic
 def _mask(_: Any, key: Any, column: Any, threshold: Any) -> Any:
-    """Ones and zeros for the columns from this one on. Numba's own vectors are 4 times slower."""
+    """Ones and zeros for the columns from this one on. Numba's own vectors are much slower."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         floats = context.get_value_type(signature.return_type)

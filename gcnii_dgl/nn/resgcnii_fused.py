@@ -47,7 +47,7 @@ class ResGCNIIChain(Chain):
         self, feat: Tensor, feat_0: Tensor, weights: Sequence[Any], kept: list[Tensor] | None
     ) -> Tensor:
         hidden, initial, width = as_array(feat), as_array(feat_0), self.width
-        self.shares_input = feat is feat_0  # Then one gradient serves, which spares a large sum.
+        self.shares_input = feat is feat_0  # Then the two gradients are added in place.
         stream = new_matrix(self.maps[0].adjacency.num_targets, width)
         layer_norm.normalise(z := self._room_for_input(0), hidden)
         for index, linear in enumerate(reported(self.maps, "layers")):

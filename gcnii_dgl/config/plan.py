@@ -10,6 +10,7 @@ from gcnii_dgl.batching.inference import BATCH_ELEMENTS
 from gcnii_dgl.config.options import Options
 from gcnii_dgl.config.resolved import Settings
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.kernels.buffers import IDLE_BYTES
 from gcnii_dgl.memory import GB, available_bytes, size_text
 from gcnii_dgl.nn.layered import segment_lengths
 from gcnii_dgl.processes import Team
@@ -66,6 +67,9 @@ def estimate(options: Settings, data: TrainingData, shape: Shape) -> float:
     )
     inputs += 2 * shape.label_feats + shape.made_feats
     training = (kept + _TRAINING_MATRICES * rows[0]) * shape.width + rows[0] * inputs
+    if options.batch_size is not None:
+        # Batches differ in size, so some recycled matrices lie idle beside those in use.
+        training += min(training, IDLE_BYTES / _FLOAT)
     matrices = _INFERENCE_MATRICES if is_on_cpu else _UNFUSED_INFERENCE_MATRICES
     rows_read = min(nodes, BATCH_ELEMENTS // max(features.width, shape.width, shape.made_feats))
     inference = matrices * nodes * shape.width + rows_read * inputs

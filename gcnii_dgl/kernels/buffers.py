@@ -13,7 +13,7 @@ import numpy as np
 _CACHE_LINE = 64
 # All spares together take at most these bytes and room for three of the largest among them.
 _SPARE_BYTES, _LARGE_SPARES = 128 << 20, 3
-_IDLE_BYTES = 32 << 20  # With more spares than this, fresh memory takes the place of some.
+IDLE_BYTES = 32 << 20  # With more spares than this, fresh memory takes the place of some.
 _MAX_SPARES = 512
 
 
@@ -41,7 +41,7 @@ class Pool:
                     if self.spares[index].size == size:
                         self.bytes -= size
                         return self.spares.pop(index)
-                self._shrink(max(_IDLE_BYTES, self.bytes - size))
+                self._shrink(max(IDLE_BYTES, self.bytes - size))
             finally:
                 self._lock.release()
         # Unlike torch, NumPy asks for huge pages, which are faster to touch and to gather from.

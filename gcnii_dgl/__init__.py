@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from gcnii_dgl.nn.appnp import APPNPConv as APPNPConv
     from gcnii_dgl.nn.chebnet import ChebConv as ChebConv
     from gcnii_dgl.nn.chebnet import ChebNet as ChebNet
+    from gcnii_dgl.nn.convert import GCN2Conv as GCN2Conv
     from gcnii_dgl.nn.convert import from_gcn2conv as from_gcn2conv
     from gcnii_dgl.nn.dropout import dropout as dropout
     from gcnii_dgl.nn.gcn import GCN as GCN
@@ -73,6 +74,7 @@ _MODULES = {
     "ChebNet": "nn.chebnet",
     "FourierBasis": "nn.spectral",
     "GCN": "nn.gcn",
+    "GCN2Conv": "nn.convert",
     "GCNConv": "nn.gcn",
     "GCNII": "nn.gcnii",
     "GCNIIConv": "nn.gcnii",

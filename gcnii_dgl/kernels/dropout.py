@@ -167,7 +167,7 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     """Dropout on a matrix. On the CPU a seed gives the same mask in every dtype."""
     if rate == 0:
         return values
-    if not values.is_cpu:
+    if not values.is_cpu or torch.jit.is_tracing():
         return torch.nn.functional.dropout(values, rate)
     scaling = RowFactors.draw(rate)
     if covers(values):

@@ -44,8 +44,11 @@ event.register("numba:compile", _CompilingNotice())
 
 
 def covers(*tensors: Tensor | None) -> bool:
-    """Whether the kernels can read these tensors: dense float32 on the CPU."""
-    return all(
+    """Whether the kernels can read these tensors: dense float32 on the CPU.
+
+    A trace would record a kernel's result as a constant.
+    """
+    return not torch.jit.is_tracing() and all(
         tensor is None
         or (tensor.dtype is torch.float32 and tensor.is_cpu and tensor.layout is torch.strided)
         for tensor in tensors

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.nn.scaling import FeatureScaling
 from gcnii_dgl.propagation import Propagation
+from gcnii_dgl.propagation.masked import masked
+from gcnii_dgl.propagation.operator import Bipartite
 
 Graphs: TypeAlias = dgl.DGLGraph | Sequence[dgl.DGLGraph]
 Weights = Tensor | Sequence[Tensor | None] | None
@@ -67,12 +69,20 @@ class Model(nn.Module):
         """The representation that the first graph layer propagates, and then each layer's."""
         raise NotImplementedError
 
-    def forward(self, graph: Graphs, feat: Tensor, edge_weight: Weights = None) -> Tensor:
+    def forward(
+        self,
+        graph: Graphs,
+        feat: Tensor,
+        edge_weight: Weights = None,
+        *,
+        eweight: Tensor | None = None,
+    ) -> Tensor:
         """Logits for each node of a graph, or for the last block's destination nodes.
 
-        Blocks come one for each step over the graph, and so do their edge weights.
+        Blocks come one for each step over the graph, and so do their edge weights. `eweight`, which
+        DGL's explainers pass, scales each edge's message and leaves the degrees as they are.
         """
-        return self.decode(self.embed(graph, feat, edge_weight))
+        return self.decode(self.embed(masked(graph, eweight), feat, edge_weight))
 
     def parameter_groups(
         self, layer_decay: float = 0.0, weight_decay: float = 5e-4
@@ -131,11 +141,12 @@ def layer_inputs(
     feat: Tensor | tuple[Tensor, Tensor], feat_0: Tensor, propagation: Propagation, width: int
 ) -> tuple[Tensor, Tensor]:
     """A layer's H for the source nodes and its H0 for the destination nodes, checked and dense."""
-    if isinstance(feat, tuple):  # DGL's (source, destination) pair. The first holds both.
+    if isinstance(feat, tuple):  # DGL's (source, destination) pair.
         feat = feat[0]
     check_source_rows(feat, propagation, width)
     targets = propagation.num_targets
-    if feat_0.shape not in (feat.shape, (targets, width)):
+    may_be_of_sources = not isinstance(propagation, Bipartite) and feat_0.shape == feat.shape
+    if not may_be_of_sources and feat_0.shape != (targets, width):
         raise InputError(
             f"feat_0 has shape {tuple(feat_0.shape)}, but feat has shape {tuple(feat.shape)}. Pass "
             f"H0 for the graph's {targets} destination nodes, shape {(targets, width)}."
@@ -143,3 +154,12 @@ def layer_inputs(
     feat_0 = feat_0.to_dense()
     # A block's destination nodes lead its source nodes.
     return feat.to_dense(), feat_0 if len(feat_0) == targets else feat_0[:targets]
+
+
+def own_rows(feat: Tensor | tuple[Tensor, Tensor], propagation: Propagation) -> Tensor:
+    """The destination nodes' rows of a layer's input, for a residual connection."""
+    if isinstance(propagation, Bipartite):
+        if not isinstance(feat, tuple) or len(feat[1]) != propagation.num_targets:
+            raise InputError("Between two node types, residual needs feat=(source, destination).")
+        return feat[1].to_dense()
+    return (feat[0] if isinstance(feat, tuple) else feat).to_dense()[: propagation.num_targets]

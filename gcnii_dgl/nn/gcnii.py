@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.nn import fused
-from gcnii_dgl.nn.base import check_source_rows, layer_inputs
+from gcnii_dgl.nn.base import check_source_rows, layer_inputs, own_rows
 from gcnii_dgl.nn.fused import LayerSpec
 from gcnii_dgl.nn.gcnii_fused import GCNIIChain
 from gcnii_dgl.nn.layered import LayeredModel
@@ -66,8 +66,10 @@ class GCNIIConv(nn.Module):
         tensor([0.9082, 1.1498, 0.9082])
     """
 
+    weight: nn.Parameter
     weight_0: nn.Parameter | None
     bias: nn.Parameter | None
+    _names = "weight", "weight_0"
 
     def __init__(
         self,
@@ -101,19 +103,21 @@ class GCNIIConv(nn.Module):
         self.alpha = alpha if initial_residual else 0.0
         self.beta = beta if identity_mapping else 1.0
         self.residual, self.dropout, self.activation = residual, dropout, activation
-        self.weight = nn.Parameter(torch.empty(in_feats, in_feats))
-        weight_0 = nn.Parameter(torch.empty(in_feats, in_feats)) if variant else None
-        self.register_parameter("weight_0", weight_0)
+        for name, is_used in zip(self._names, (True, variant), strict=True):
+            weight = nn.Parameter(torch.empty(in_feats, in_feats)) if is_used else None
+            self.register_parameter(name, weight)
         self.register_parameter("bias", nn.Parameter(torch.empty(in_feats)) if bias else None)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = self.in_feats**-0.5
-        for weight in self.weight, self.weight_0:
-            if weight is not None:
-                nn.init.uniform_(weight, -bound, bound)
+        for name in self._names:
+            if (weight := getattr(self, name)) is not None:
+                self._draw(weight)
         if self.bias is not None:
             nn.init.zeros_(self.bias)
+
+    def _draw(self, weight: Tensor) -> None:
+        nn.init.uniform_(weight, -(self.in_feats**-0.5), self.in_feats**-0.5)
 
     def forward(
         self,
@@ -124,29 +128,31 @@ class GCNIIConv(nn.Module):
     ) -> Tensor:
         """H' from H (`feat`) and H0 (`feat_0`), each of shape (nodes, in_feats).
 
-        On a block, H has a row for each source node, and H0 and H' one for each destination node.
+        On a block, or a relation between two node types, H has a row for each source node, and H0
+        and H' one for each destination node.
         """
-        propagate = propagation_of(graph, edge_weight)
-        feat, feat_0 = layer_inputs(feat, feat_0, propagate, self.in_feats)
-        operands = propagate, feat, feat_0, *self._matrices()
+        propagate = propagation_of(graph, edge_weight, two_types=True)
+        inputs = layer_inputs(feat, feat_0, propagate, self.in_feats)
+        operands = propagate, *inputs, *self._matrices()
         if not fused.covers(*operands):
             out = _equation(self._spec(propagate, relu=False), *operands[1:])
         else:
             spec = self._spec(propagate, relu=self._ends_in_relu)
-            out = GCNIIChain.run([spec], feat, feat_0, operands[3:], _equation)
+            out = GCNIIChain.run([spec], *inputs, operands[3:], _equation)
             if spec.relu:
                 return out
         if self.bias is not None:
             out = out + self.bias
         if self.residual:
-            out = out + feat[: propagate.num_targets]
+            out = out + own_rows(feat, propagate)
         return out if self.activation is None else self.activation(out)
 
     def _matrices(self) -> tuple[Tensor, Tensor | None]:
         """W and W0. A term whose share is zero is off, whatever its matrix."""
-        if not self.absorb_alpha or self.weight_0 is None:
-            return self.weight, self.weight_0
-        return self.weight / (1 - self.alpha or 1), self.weight_0 / (self.alpha or 1)
+        weight, weight_0 = getattr(self, self._names[0]), getattr(self, self._names[1])
+        if not self.absorb_alpha or weight_0 is None:
+            return weight, weight_0
+        return weight / (1 - self.alpha or 1), weight_0 / (self.alpha or 1)
 
     @property
     def _ends_in_relu(self) -> bool:
@@ -159,7 +165,7 @@ class GCNIIConv(nn.Module):
     def extra_repr(self) -> str:
         return (
             f"{self.in_feats}, layer={self.layer}, alpha={self.alpha}, beta={self.beta:.4g}, "
-            f"variant={self.weight_0 is not None}"
+            f"variant={self._matrices()[1] is not None}"
         )
 
 

@@ -20,6 +20,7 @@ from gcnii_dgl.nn.plain import are_plain, is_plain, overrides
 from gcnii_dgl.nn.ramps import Ramps
 from gcnii_dgl.nn.resgcnii_fused import ResGCNIIChain
 from gcnii_dgl.propagation import Propagation, propagation_of, propagations_of
+from gcnii_dgl.propagation.masked import masked
 
 _USUAL_LOG_DEGREE = 1.5
 
@@ -166,11 +167,17 @@ class ResGCNII(LayeredModel):
             nn.init.uniform_(self.label_weight, -3, 3)
 
     def forward(
-        self, graph: Graphs, feat: Tensor, edge_weight: Weights = None, known: Tensor | None = None
+        self,
+        graph: Graphs,
+        feat: Tensor,
+        edge_weight: Weights = None,
+        known: Tensor | None = None,
+        *,
+        eweight: Tensor | None = None,
     ) -> Tensor:
         """Logits for each node of a graph, or for the last block's destination nodes."""
         labels = {} if known is None else {"known": known}  # An override may not take it.
-        return self.decode(self.embed(graph, feat, edge_weight, **labels))
+        return self.decode(self.embed(masked(graph, eweight), feat, edge_weight, **labels))
 
     def embed(
         self, graph: Graphs, feat: Tensor, edge_weight: Weights = None, known: Tensor | None = None

@@ -98,11 +98,12 @@ class Adjacency:
     ) -> "Adjacency":
         device, ids = sources.device, index_type(len(sources), num_sources, num_targets)
         starts = torch.zeros(num_targets + 1, dtype=torch.int64)
-        order = torch.empty(0 if weights is None else len(sources), dtype=torch.int64)
+        # From NumPy, so that a trace takes it for a constant, and does not allocate it again.
+        order = np.empty(0 if weights is None else len(sources), np.int64)
         grouped = torch.empty(len(sources), dtype=ids)
-        arrays = starts, order, grouped, targets.to("cpu", ids), sources.to("cpu", ids)
-        _group_edges(*(tensor.numpy() for tensor in arrays))
-        weights = None if weights is None else weights[order.to(weights.device)]
+        ends = (each.to("cpu", ids).numpy() for each in (targets, sources))
+        _group_edges(starts.numpy(), order, grouped.numpy(), *ends)
+        weights = None if weights is None else weights[torch.from_numpy(order).to(weights.device)]
         return cls(starts.to(device), grouped.to(device), weights, num_sources)
 
     def targets(self) -> Tensor:

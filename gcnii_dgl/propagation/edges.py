@@ -8,20 +8,28 @@ from torch import Tensor
 
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation.messages import index_type
+from gcnii_dgl.propagation.relations import joins_two_types
 
 
 def checked_edges(graph: dgl.DGLGraph) -> tuple[Tensor, Tensor]:
     """Sources and targets in edge order, in the narrowest index type."""
-    if len(graph.canonical_etypes) != 1 or len(graph.ntypes) != (2 if graph.is_block else 1):
+    types = 2 if graph.is_block else 1
+    if len(graph.canonical_etypes) != 1 or len(graph.ntypes) != types or joins_two_types(graph):
         raise InputError(
-            "The graph has several node or edge types. Convert it with dgl.to_homogeneous."
+            "The graph has several node or edge types. Use GCNIIConv or GCNConv inside DGL's "
+            "HeteroGraphConv, or join the types with load_graph."
         )
+    return relation_edges(graph)
+
+
+def relation_edges(graph: dgl.DGLGraph) -> tuple[Tensor, Tensor]:
+    """`checked_edges` for one relation, which may join two node types."""
     sources, targets = graph.edges()
     for ids, count in (sources, graph.num_src_nodes()), (targets, graph.num_dst_nodes()):
         # DGL accepts negative ids, and then reads out of bounds.
         if len(ids) and not 0 <= ids.min() <= ids.max() < count:
             raise InputError(f"The graph has edges to node ids outside 0 to {count - 1}.")
-    narrow = index_type(graph.num_edges() + graph.num_src_nodes())
+    narrow = index_type(graph.num_edges() + max(graph.num_src_nodes(), graph.num_dst_nodes()))
     return sources.to(narrow), targets.to(narrow)
 
 
@@ -43,7 +51,8 @@ def checked_weights(edge_weight: Tensor | None, num_edges: int) -> Tensor | None
             f"The edge weights must be finite and not negative, but edge_weight[{edge}] is "
             f"{weights[edge].item():g}."
         )
-    return weights if weights.requires_grad or (weights != 1).any() else None
+    may_change = weights.requires_grad or torch.jit.is_tracing()
+    return weights if may_change or (weights != 1).any() else None
 
 
 def is_valid_weight(weights: Tensor) -> Tensor:

@@ -17,6 +17,9 @@ class _FixedIndex(HeteroGraphIndex):
     num_nodes: Any
     num_edges: Any
 
+    def __repr__(self) -> str:
+        return "edges"  # `torch.jit.trace` compares two traces as text, which has no address then.
+
     def remember(self) -> None:
         self.metagraph.find_edge = {0: self.metagraph.find_edge(0)}.get
         self.num_nodes = {side: self.num_nodes(side) for side in (0, 1)}.get

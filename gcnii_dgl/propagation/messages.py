@@ -44,6 +44,9 @@ def _quickener() -> Callable[[Any], None] | None:
         return None
 
 
+_quickener(), dgl_runs_on(torch.device("cpu"))  # Now, or a trace would record their trials.
+
+
 class _SumInto(TorchFunctionMode):
     """Hands DGL this matrix when it asks torch for zeros to sum into.
 

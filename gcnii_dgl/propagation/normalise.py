@@ -16,11 +16,14 @@ from gcnii_dgl.propagation.edges import (
     checked_weights,
     in_sums,
     inverse_root,
+    relation_edges,
     with_loops,
     without_loops,
 )
-from gcnii_dgl.propagation.operator import Propagation, WholePropagation
+from gcnii_dgl.propagation.masked import MaskedGraph
+from gcnii_dgl.propagation.operator import Bipartite, Propagation, WholePropagation
 from gcnii_dgl.propagation.partitioned import GraphPart
+from gcnii_dgl.propagation.relations import joins_two_types, relations_of, with_own_fields
 from gcnii_dgl.propagation.sampled import is_sample, sampled_propagation
 
 
@@ -35,30 +38,60 @@ class _Cached(NamedTuple):
 _caches: weakref.WeakKeyDictionary[dgl.DGLGraph, dict[tuple[bool, bool], _Cached]] = (
     weakref.WeakKeyDictionary()
 )
+_relations: dict[int, tuple[dict, tuple[Tensor, ...]]] = {}
 
 
 def propagation_of(
-    graph: dgl.DGLGraph | Propagation, edge_weight: Tensor | None = None, self_loops: bool = True
+    graph: dgl.DGLGraph | Propagation,
+    edge_weight: Tensor | None = None,
+    self_loops: bool = True,
+    two_types: bool = False,
 ) -> Propagation:
-    """The operator P of a graph or, without any self-loops, I - L. One stands for itself."""
+    """The operator P of a graph or, without any self-loops, I - L. One stands for itself.
+
+    A caller that passes `two_types` can take a `Bipartite` one.
+    """
     if isinstance(graph, Propagation):
         return graph
     if isinstance(graph, GraphPart):
         return graph.operator(edge_weight, self_loops)
     if not isinstance(graph, dgl.DGLGraph):
         raise InputError(f"graph must be a DGLGraph, not {type(graph).__name__}.")
-    if isinstance(edge_weight, Tensor) and edge_weight.requires_grad and torch.is_grad_enabled():
+    if isinstance(graph, MaskedGraph):
+        return graph.masking(propagation_of(graph.unmasked, edge_weight, self_loops), edge_weight)
+    if len(types := graph.canonical_etypes) > 1 or not (two_types or types[0][0] == types[0][2]):
+        checked_edges(graph)  # Refuses it.
+    is_learned = getattr(edge_weight, "requires_grad", False) and torch.is_grad_enabled()
+    if is_learned or torch.jit.is_tracing():  # Each trace must record the same steps.
         return _normalise(graph, edge_weight, self_loops)
-    cache, kind = _caches.setdefault(graph, {}), (edge_weight is not None, self_loops)
-    cached = cache.get(kind)
-    # DGL replaces `_graph` on every edit. Weights can change unseen, so their values are compared.
-    if cached and cached.structure is graph._graph and _equal(cached.edge_weight, edge_weight):
+    cache, structure = _cache_of(graph)
+    cached = cache.get(kind := (edge_weight is not None, self_loops))
+    # Weights can change unseen, so their values are compared.
+    if cached and cached.structure is structure and _equal(cached.edge_weight, edge_weight):
         return cached.propagation
     with torch.inference_mode(False), torch.no_grad():
         propagation = _normalise(graph, edge_weight, self_loops)
         copy = None if edge_weight is None else edge_weight.clone()
-    cache[kind] = _Cached(graph._graph, copy, propagation)
+    cache[kind] = _Cached(structure, copy, propagation)
     return propagation
+
+
+def _cache_of(graph: dgl.DGLGraph) -> tuple[dict, object]:
+    """A graph's operators, and an object that is replaced when its edges change.
+
+    `HeteroGraphConv` makes a new view of a relation for each call. Only its frame of edge fields
+    is the same object each time.
+    """
+    if graph.is_block or graph.canonical_etypes[0][1] == "_E":
+        return _caches.setdefault(graph, {}), graph._graph  # DGL replaces that on every edit.
+    frame, sizes = graph._edge_frames[0], torch.tensor([*map(graph.num_nodes, graph.ntypes)])
+    structure = sizes, *relations_of(graph)[0].edges()
+    if id(frame) not in _relations:
+        weakref.finalize(frame, _relations.pop, id(frame), None)
+    elif all(map(_equal, _relations[id(frame)][1], structure)):
+        return _relations[id(frame)]
+    _relations[id(frame)] = {}, structure
+    return _relations[id(frame)]
 
 
 def propagations_of(
@@ -80,7 +113,8 @@ def _equal(known: Tensor | None, given: Tensor | None) -> bool:
 
 
 def _normalise(graph: dgl.DGLGraph, edge_weight: Tensor | None, self_loops: bool) -> Propagation:
-    sources, targets = checked_edges(graph)
+    graph = with_own_fields(relations_of(graph)[0])
+    sources, targets = relation_edges(graph)
     if isinstance(edge_weight, Tensor):  # The graph stays on the CPU where DGL has no GPU support.
         edge_weight = edge_weight.to(graph.device)
     weights = checked_weights(edge_weight, len(sources))
@@ -93,6 +127,11 @@ def _normalise(graph: dgl.DGLGraph, edge_weight: Tensor | None, self_loops: bool
             "Pass GraphBolt's and DistDGL's blocks through attach_degrees(blocks, graph)."
         )
     announce("Normalising", len(sources), "edges")
+    if joins_two_types(graph):
+        sizes = graph.num_src_nodes(), graph.num_dst_nodes()
+        degrees = in_sums(sources, weights, sizes[0]), in_sums(targets, weights, sizes[1])
+        adjacency = Adjacency.from_edges(sources, targets, weights, *sizes)
+        return Bipartite(adjacency, *map(inverse_root, degrees))
     count = graph.num_nodes()
     edges = sources, targets, weights
     sources, targets, weights = with_loops(*edges, count) if self_loops else without_loops(*edges)

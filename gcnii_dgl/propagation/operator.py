@@ -107,6 +107,10 @@ class WholePropagation(Propagation):
         return self
 
 
+class Bipartite(Propagation):
+    """The operator from one node type to another, whose targets are not among its sources."""
+
+
 class FusedMap(NamedTuple):
     """after(A @ before(x)). Its gradient is the same map, read from the other end."""
 

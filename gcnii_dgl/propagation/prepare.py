@@ -17,9 +17,16 @@ from gcnii_dgl.propagation.edges import (
     in_sums,
     is_valid_weight,
     lacks_loop,
+    relation_edges,
+)
+from gcnii_dgl.propagation.relations import (
+    PREFIX,
+    field_prefix,
+    joins_two_types,
+    relations_of,
+    with_own_fields,
 )
 
-PREFIX = "_gcnii_"
 # For each node: its id + 1, and how many edges come in.
 NODE = PREFIX + "node"
 # For each edge: its target's id + 1. DGL gives 0 to edges that are added later.
@@ -33,9 +40,10 @@ GAIN = PREFIX + "gain"
 
 
 def _forget(graph: dgl.DGLGraph) -> None:
-    for fields in graph.ndata, graph.edata:
-        for key in [key for key in fields if key.startswith(PREFIX)]:
-            del fields[key]
+    for relation in relations_of(graph):
+        for fields in relation.srcdata, relation.dstdata, relation.edata:
+            for key in [key for key in fields if key.startswith(PREFIX)]:
+                del fields[key]
 
 
 def _forgetting(edit: Callable[..., None]) -> Callable[..., None]:
@@ -53,35 +61,38 @@ def _state_of(weights: Tensor) -> tuple[Tensor, object]:
 
 def _drop_changed_weights(graph: "PreparedGraph") -> None:
     """A sample shows only its own edges' weights, so a change to the others is caught here."""
-    for key, (tensor, version) in list(graph.weights_seen.items()):
-        if WEIGHT + key not in graph.edata:
+    for (etype, key), (tensor, version) in list(graph.weights_seen.items()):
+        if WEIGHT + key not in (fields := graph.edges[etype].data):
             continue
-        if (weights := graph.edata.get(key)) is tensor and _state_of(tensor)[1] == version:
+        if (weights := fields.get(key)) is tensor and _state_of(tensor)[1] == version:
             continue
-        if weights is not None and torch.equal(
-            weights.flatten().float(), graph.edata[WEIGHT + key]
-        ):
+        if weights is not None and torch.equal(weights.flatten().float(), fields[WEIGHT + key]):
             # A new dictionary, because `graph.to(device)` shares this one with the original.
-            graph.weights_seen = graph.weights_seen | {key: _state_of(weights)}
+            graph.weights_seen = graph.weights_seen | {(etype, key): _state_of(weights)}
         else:
-            del graph.edata[WEIGHT + key]
+            del fields[WEIGHT + key]
 
 
 def _note_bias(sample: dgl.DGLGraph, asked: dict[str, Any]) -> None:
     """A block does not record how it was drawn, so `GAIN` does."""
     fanout = asked.get("fanout")
     is_weighed = asked.get("prob") is not None or "weight" in asked
-    if is_weighed or asked.get("edge_dir", "in") != "in":
-        sample.edata[GAIN] = torch.zeros(sample.num_edges(), device=sample.device)
-    elif asked.get("importance_sampling") == 0 and isinstance(fanout, int) and fanout > 0:
-        # LABOR takes each edge with the chance fanout / degree, and so may take none of a node's.
-        degrees = sample.dstdata[NODE][sample.edges()[1].long(), 1].double()
-        sample.edata[GAIN] = 1 / (1 - (1 - fanout / degrees).clamp(min=0) ** degrees)
+    for each in relations_of(sample):
+        if (nodes := with_own_fields(each).dstdata.get(NODE)) is None:
+            continue
+        if is_weighed or asked.get("edge_dir", "in") != "in":
+            each.edata[GAIN] = torch.zeros(each.num_edges(), device=each.device)
+        elif asked.get("importance_sampling") == 0 and isinstance(fanout, int) and fanout > 0:
+            # LABOR takes each edge with the chance fanout / degree, so may take none of a node's.
+            degrees = nodes[each.edges()[1].long(), 1].double()
+            each.edata[GAIN] = 1 / (1 - (1 - fanout / degrees).clamp(min=0) ** degrees)
 
 
 def _has_degrees(graph: Any) -> bool:
     """True for a prepared graph, and for one that was derived from it."""
-    return isinstance(graph, dgl.DGLGraph) and graph.is_homogeneous and NODE in graph.ndata
+    if not isinstance(graph, dgl.DGLGraph) or graph.is_block:
+        return False
+    return any(key.endswith(NODE) for each in graph.ntypes for key in graph.nodes[each].data)
 
 
 def _sampling(sample: Callable[..., Any]) -> Callable[..., Any]:
@@ -100,8 +111,7 @@ def _sampling(sample: Callable[..., Any]) -> Callable[..., Any]:
             # With 32-bit ids DGL fails to reset a table that it reuses, and corrupts later blocks.
             asked.arguments["mapping"] = None
         result = sample(*asked.args, **asked.kwargs)
-        if NODE in (drawn := result[0] if isinstance(result, tuple) else result).dstdata:
-            _note_bias(drawn, asked.arguments)
+        _note_bias(result[0] if isinstance(result, tuple) else result, asked.arguments)
         return result
 
     return checked
@@ -123,7 +133,7 @@ def _shadow_sampling(sample: Callable[..., Any]) -> Callable[..., Any]:
 class PreparedGraph(dgl.DGLGraph):
     """Drops its degrees when it is edited, so that no sample can carry stale ones."""
 
-    weights_seen: dict[str, tuple[Tensor, object]]
+    weights_seen: dict[tuple, tuple[Tensor, object]] = {}  # noqa: RUF012 (never edited in place)
 
     add_nodes = _forgetting(dgl.DGLGraph.add_nodes)
     add_edges = _forgetting(dgl.DGLGraph.add_edges)
@@ -164,28 +174,39 @@ def prepare(graph: dgl.DGLGraph, edge_weight: Tensor | None = None) -> dgl.DGLGr
     """
     if not isinstance(graph, dgl.DGLGraph) or graph.is_block:
         raise InputError(f"prepare takes the whole DGLGraph, not a {type(graph).__name__}.")
-    sources, targets = checked_edges(graph)
-    prepared, count = graph.local_var(), graph.num_nodes()
+    prepared = graph.local_var()
     prepared.__class__ = PreparedGraph
     _forget(prepared)
     if edge_weight is not None:
-        checked_weights(edge_weight, len(sources))
+        checked_weights(edge_weight, len(checked_edges(graph)[0]))
         prepared.edata["weight"] = edge_weight
-
-    is_loop, added = sources == targets, lacks_loop(sources, targets, count)
-    candidates = {"": None} | _weight_fields(prepared)
-    for key, weights in candidates.items():
-        own_loops = in_sums(targets[is_loop], None if weights is None else weights[is_loop], count)
-        totals = torch.stack([in_sums(targets, weights, count), own_loops], 1)
-        prepared.ndata[TOTALS + key] = totals + added.unsqueeze(1)
-        if weights is not None:
-            prepared.edata[WEIGHT + key] = weights.float()
-    fields = {key: prepared.edata[key] for key in candidates if key}
-    prepared.weights_seen = {key: _state_of(values) for key, values in fields.items()}
-    ids = torch.arange(1, count + 1, device=graph.device)
-    prepared.ndata[NODE] = torch.stack([ids, in_sums(targets, None, count).long()], 1)
-    prepared.edata[TARGET] = targets + 1
+    prepared.weights_seen = {
+        (relation.canonical_etypes[0], key): _state_of(relation.edata[key])
+        for relation in relations_of(prepared)
+        for key in _write_degrees(relation, "" if graph.is_homogeneous else field_prefix(relation))
+    }
     return prepared
+
+
+def _write_degrees(relation: dgl.DGLGraph, prefix: str) -> list[str]:
+    """Give a relation the fields above, and return the names of its edge weights."""
+    sources, targets = relation_edges(relation)
+    sides = [(relation.dstdata, targets, relation.num_dst_nodes())]
+    if is_bipartite := joins_two_types(relation):
+        sides.append((relation.srcdata, sources, relation.num_src_nodes()))
+    candidates, is_loop = _weight_fields(relation), (sources == targets) & (not is_bipartite)
+    for fields, ends, count in sides:
+        added = 0 if is_bipartite else lacks_loop(sources, targets, count).unsqueeze(1)
+        for key, weights in ({"": None} | candidates).items():
+            loops = in_sums(ends[is_loop], None if weights is None else weights[is_loop], count)
+            totals = torch.stack([in_sums(ends, weights, count), loops], 1)
+            fields[prefix + TOTALS + key] = totals + added
+        ids = torch.arange(1, count + 1, device=relation.device)
+        fields[prefix + NODE] = torch.stack([ids, in_sums(ends, None, count).long()], 1)
+    for key, weights in candidates.items():
+        relation.edata[WEIGHT + key] = weights.float()
+    relation.edata[TARGET] = targets + 1
+    return list(candidates)
 
 
 def attach_degrees(blocks: Sequence[dgl.DGLGraph], graph: Any) -> Sequence[dgl.DGLGraph]:
@@ -194,6 +215,8 @@ def attach_degrees(blocks: Sequence[dgl.DGLGraph], graph: Any) -> Sequence[dgl.D
     `graph` is `prepare(whole_graph)`, or the DistGraph of parts that were made from that. The
     blocks must have been drawn uniformly, and need their edges' ids for edge weights.
     """
+    if len(graph.canonical_etypes) > 1 or len(graph.ntypes) > 1:
+        raise InputError("attach_degrees takes one node and edge type. Use DGL's own samplers.")
     if NODE not in (node_keys := list(graph.ndata.keys())):
         raise InputError("The graph has no degrees. Pass or partition `gcnii_dgl.prepare(graph)`.")
     if dgl.NID not in blocks[0].srcdata:

@@ -115,8 +115,8 @@ def test_bad_shapes_and_graphs():
         conv(graph, feat, feat, torch.ones(8))
     with pytest.raises(InputError, match="node ids outside"):
         conv(dgl.graph(([0, -1], [4, 2]), num_nodes=5), feat, feat)
-    with pytest.raises(InputError, match="to_homogeneous"):
-        conv(dgl.heterograph({("a", "r", "b"): ([4], [4])}), feat, feat)
+    with pytest.raises(InputError, match="HeteroGraphConv"):
+        conv(dgl.heterograph({("a", kind, "a"): ([4], [4]) for kind in "rs"}), feat, feat)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from gcnii_dgl.errors import InputError as InputError
     from gcnii_dgl.errors import PeerLostError as PeerLostError
     from gcnii_dgl.inference.evaluation import evaluate as evaluate
+    from gcnii_dgl.inference.explanation import explain as explain
+    from gcnii_dgl.inference.links import recommend as recommend
+    from gcnii_dgl.inference.links import score_links as score_links
     from gcnii_dgl.inference.prediction import node_numbers as node_numbers
     from gcnii_dgl.inference.prediction import predict as predict
     from gcnii_dgl.inference.prediction import predict_table as predict_table
@@ -42,6 +45,8 @@ if TYPE_CHECKING:
     from gcnii_dgl.nn.gcnii import GCNII as GCNII
     from gcnii_dgl.nn.gcnii import GCNIIConv as GCNIIConv
     from gcnii_dgl.nn.layered import LayeredModel as LayeredModel
+    from gcnii_dgl.nn.links import LinkGCNII as LinkGCNII
+    from gcnii_dgl.nn.pooled import PooledGCNII as PooledGCNII
     from gcnii_dgl.nn.resgcnii import ResGCNII as ResGCNII
     from gcnii_dgl.nn.resgcnii import ResGCNIIConv as ResGCNIIConv
     from gcnii_dgl.nn.response import frequency_response as frequency_response
@@ -80,7 +85,9 @@ _MODULES = {
     "GCNIIConv": "nn.gcnii",
     "InputError": "errors",
     "LayeredModel": "nn.layered",
+    "LinkGCNII": "nn.links",
     "PeerLostError": "errors",
+    "PooledGCNII": "nn.pooled",
     "ResGCNII": "nn.resgcnii",
     "ResGCNIIConv": "nn.resgcnii",
     "Run": "runs.run",
@@ -93,6 +100,7 @@ _MODULES = {
     "dropout": "nn.dropout",
     "energy_by_layer": "inference.smoothing",
     "evaluate": "inference.evaluation",
+    "explain": "inference.explanation",
     "fit": "training.fit",
     "frequency_response": "nn.response",
     "from_gcn2conv": "nn.convert",
@@ -114,6 +122,8 @@ _MODULES = {
     "predict": "inference.prediction",
     "predict_table": "inference.prediction",
     "prepare": "propagation.prepare",
+    "recommend": "inference.links",
+    "score_links": "inference.links",
     "tune": "tuning.tune",
 }
 __all__ = [name for name, module in _MODULES.items() if module != "plots"]  # Those need an extra.

@@ -23,9 +23,10 @@ def option(
     low: float | None = None,
     high: float = math.inf,
     choices: tuple[str, ...] = (),
+    repeats: bool = False,
 ) -> Any:
     metadata = {"help": help, "group": group, "low": low, "high": high, "choices": choices}
-    return field(default=default, metadata=metadata)
+    return field(default=default, metadata=metadata | {"repeats": repeats})
 
 
 def help_of(declared: Field) -> str:

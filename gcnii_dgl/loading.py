@@ -10,10 +10,13 @@ from torch import nn
 
 from gcnii_dgl.config.files import with_config
 from gcnii_dgl.data.formats.found import Request
+from gcnii_dgl.data.graph.many import is_for_whole_graphs
+from gcnii_dgl.data.graph.typed import is_heterograph
 from gcnii_dgl.data.load import load
 from gcnii_dgl.data.meaning.origin import has_drawn_split, origin_of
 from gcnii_dgl.data.meaning.schema import Schema, schema_of
 from gcnii_dgl.data.meaning.splits import SPLITS, masks_in
+from gcnii_dgl.data.meaning.whole_graphs import graph_starts, holds_whole_graphs
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.declare import checked, documented
 from gcnii_dgl.errors import InputError
@@ -26,9 +29,9 @@ def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGL
     """A DGLGraph with ndata feat, label, train_mask, val_mask and test_mask.
 
     Args:
-        data: A data set's name; the path of a graph file or of a CSVDataset folder; or a DGL,
-            SciPy or NetworkX graph. Leave it out to give `edges` and `nodes`, or for the built-in
-            graph.
+        data: A data set's name; the path of a graph file, or of a CSVDataset or TU folder; a DGL,
+            SciPy or NetworkX graph; or a data set of (graph, label). Leave it out to give `edges`
+            and `nodes`, or for the built-in graph.
         like: A trained model. The data is then read as its training data was, and needs no labels.
         options: Those below, as on the command line.
 
@@ -45,7 +48,11 @@ def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGL
     explicit = with_config(options, DataOptions)
     if isinstance(explicit.get("label"), list | tuple):
         explicit["label"] = ",".join(map(str, explicit["label"]))
-    schema, given = schema_of(like), checked(DataOptions, explicit)
+    return _loaded(data, explicit, schema_of(like))
+
+
+def _loaded(data: Any, explicit: dict[str, Any], schema: Schema) -> dgl.DGLGraph:
+    given = checked(DataOptions, explicit)
     try:
         codecs.decode(b"", given.encoding or "utf-8") + ""
     except (LookupError, TypeError):
@@ -53,6 +60,13 @@ def load_graph(data: Any = None, *, like: Any = None, **options: Any) -> dgl.DGL
     remembered = {name: value for name, value in schema.reading.items() if hasattr(given, name)}
     chosen, task = checked(DataOptions, remembered | explicit), reader_for(given.task, data, schema)
     return load(data, Request(task, chosen, frozenset(remembered.keys() - explicit), schema))
+
+
+def as_one_graph(data: Any, schema: Schema, task: str | None = None, seed: int = 0) -> Any:
+    """A heterograph, or graphs that each have a label, loaded as one graph. Other data as it is."""
+    if not is_heterograph(data) and not is_for_whole_graphs(data, schema):
+        return data
+    return _loaded(data, {} if schema.is_trained else {"task": task, "seed": seed}, schema)
 
 
 def describe(graph: dgl.DGLGraph) -> dict[str, Any]:
@@ -75,7 +89,7 @@ def describe(graph: dgl.DGLGraph) -> dict[str, Any]:
         graph, graph.edata.get("weight")
     )
     masks = {name: graph.ndata.get(f"{name}_mask") for name in SPLITS}
-    return {
+    facts = {
         "nodes": graph.num_nodes(),
         "edges": len(sources) // (1 if directed else 2),
         "directed": directed,
@@ -90,3 +104,16 @@ def describe(graph: dgl.DGLGraph) -> dict[str, Any]:
         "split from": "the seed" if has_drawn_split(graph, masks_in(graph)) else "the data",
         **origin.notes,
     }
+    if labels.kind == "links":
+        own = {
+            name: int(mask.sum()) // (1 if directed else 2)
+            for name, mask in masks_in(graph, "edata").items()
+        }
+        facts |= {"split": own, "split from": "the data" if own else "the seed"}
+        del facts["labelled nodes"]
+    if holds_whole_graphs(graph):
+        facts = {"graphs": len(graph_starts(graph)) - 1} | facts
+        facts = {
+            name.replace("labelled nodes", "labelled graphs"): each for name, each in facts.items()
+        }
+    return facts

@@ -13,11 +13,13 @@ from torch import nn
 
 from gcnii_dgl.data.files import replacing
 from gcnii_dgl.data.meaning.schema import Schema, schema_of
+from gcnii_dgl.data.meaning.whole_graphs import graph_starts, holds_whole_graphs
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError, needs_extra
 from gcnii_dgl.inference.evaluation import compare
 from gcnii_dgl.inference.prediction import predict
 from gcnii_dgl.inference.smoothing import energy_by_layer
+from gcnii_dgl.loading import as_one_graph
 from gcnii_dgl.nn.response import frequency_response
 from gcnii_dgl.runs.run import Run
 from gcnii_dgl.tasks.base import Task
@@ -228,6 +230,7 @@ def plot_embeddings(
     from sklearn.manifold import TSNE
 
     _check_choice("method", method, ("tsne", "pca"))
+    graph = as_one_graph(graph, schema_of(_model_of(model)))
     hidden = predict(_model_of(model), graph, embeddings=True).float().numpy(force=True)
     if min(hidden.shape) < 2 or not np.ptp(hidden, axis=0).any():
         raise InputError("The embeddings need two nodes that differ, and two dimensions.")
@@ -239,6 +242,7 @@ def plot_embeddings(
     if "label" in graph.ndata:
         labels = task_in(schema_of(_model_of(model))).in_graph(graph, Schema())
         if (own := labels.classes()) is not None:
+            own = own[graph_starts(graph)[:-1]] if holds_whole_graphs(graph) else own
             label, names = own[nodes], labels.names
     classes, counts = np.unique(label[label >= 0], return_counts=True)
     shown, ax = np.sort(classes[np.argsort(-counts)[:_COLOURS]]), _axes(ax)

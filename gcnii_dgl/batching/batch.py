@@ -41,6 +41,7 @@ class Batch(NamedTuple):
     label: Tensor
     known: Tensor | None = None  # The labels that are inputs, with a row for each of feat's.
     ends_step: bool = True  # Otherwise its gradient joins the next batch's.
+    is_pooled: bool = False  # Its labels are for the graphs in a `dgl.batch`.
 
     def to(self, device: torch.device) -> "Batch":
         """The batch with its node data on a device. An operator moves the graph itself."""

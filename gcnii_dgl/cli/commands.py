@@ -24,7 +24,7 @@ from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
 
 app = typer.Typer(
-    help="Label a graph's nodes with GCNII.",
+    help="Predict a graph's labels or links with GCNII.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -114,10 +114,11 @@ def predict(
     only: str | None = typer.Option(
         None, help="Just these nodes: ids joined by commas, or @FILE with one in each line."
     ),
+    top: int | None = typer.Option(None, help="Links: how many for each node. Default: 10."),
     batch_size: int | None = _BATCH_SIZE,
     **options: Any,
 ) -> None:
-    """Write every node's id and its label, with a confidence for classes."""
+    """Write each node's or graph's label, or each node's likeliest new links."""
     check_not_an_input(out, [run], data, options | {"only": only})
     ids = None if only is None else listed_ids(only)
     model, graph = model_and_graph(run, data, options)
@@ -130,7 +131,12 @@ def predict(
         "threshold": options["threshold"],
         "nodes": None if ids is None else gcnii_dgl.node_numbers(graph, ids),
     }
-    table = gcnii_dgl.predict_table(model, graph, batch_size, **extras)
+    if top is None and (embeddings or model.gcnii_schema.kind != "links"):
+        table = gcnii_dgl.predict_table(model, graph, batch_size, **extras)
+    elif embeddings or probabilities or options["threshold"] is not None:
+        raise InputError("Links come without --embeddings, --probabilities and --threshold.")
+    else:
+        table = gcnii_dgl.recommend(model, graph, 10 if top is None else top, nodes=extras["nodes"])
     guarded = write_table(table, out) if Team.current().is_lead else 0
     show(f"Wrote {len(table):,} predictions to {out}.", err=True)
     if guarded:
@@ -167,6 +173,23 @@ def evaluate(
 
 
 @app.command(cls=GroupedCommand)
+@with_options(DataOptions, without=(*_SETTLED, "split", "split_by"))
+def explain(
+    run: Path = _RUN,
+    data: str | None = DATA,
+    node: str = typer.Option(help="The node's id."),
+    top: int = typer.Option(10, help="How many neighbours and columns."),
+    as_json: bool = _JSON,
+    **options: Any,
+) -> None:
+    """Show the neighbours and columns that moved one node's prediction most."""
+    found = gcnii_dgl.explain(*model_and_graph(run, data, options), node, top)
+    tables = {name: getattr(found, name).to_dict("records") for name in ("neighbours", "columns")}
+    parts = [text.facts(found.prediction), *map(text.table, tables.values())]
+    show(found.prediction | tables if as_json else "\n\n".join(parts), as_json)
+
+
+@app.command(cls=GroupedCommand)
 @with_options(DataOptions)
 def info(data: str | None = DATA, as_json: bool = _JSON, **options: Any) -> None:
     """Show what was understood of a graph."""
@@ -192,7 +215,7 @@ def plot(
     if kind not in _PLOTS:
         raise InputError(f"Unknown plot {kind!r}. {suggestion(kind, _PLOTS)}")
     needs_graph = kind in ("energy", "embeddings", *_SCORED_PLOTS)
-    data = paths.pop() if needs_graph and options["edges"] is None and len(paths) > 1 else None
+    data = paths.pop() if needs_graph and not options["edges"] and len(paths) > 1 else None
     if len(paths) > 1 and kind not in ("depth", "energy", "filter"):
         raise InputError(f"The {kind} plot takes one run, not {len(paths)}.")
     if subset != "unseen" and kind not in _SCORED_PLOTS:

@@ -11,7 +11,7 @@ from gcnii_dgl.cli.parameters import given
 from gcnii_dgl.cli.text import show
 from gcnii_dgl.config.files import read_config, with_config
 from gcnii_dgl.config.options import Options, TuneOptions
-from gcnii_dgl.data.files import PARTITION_FILE, RUN_FILE
+from gcnii_dgl.data.files import PARTITION_FILE, RUN_FILE, named_tables
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.declare import checked
 from gcnii_dgl.errors import InputError
@@ -19,8 +19,8 @@ from gcnii_dgl.errors import InputError
 DATA = typer.Argument(
     None,
     help="cora, citeseer, pubmed, chameleon, cornell, texas or wisconsin; a graph file; a "
-    "folder of parts or of a CSVDataset. Default: the tables in --edges and --nodes, or else the "
-    "built-in graph, digits.",
+    "folder of parts, of a CSVDataset or in the TU format. Default: the tables in --edges and "
+    "--nodes, or else the built-in graph, digits.",
     show_default=False,
 )
 _MANY_EDGES = 1 << 24
@@ -72,7 +72,7 @@ def training_graph(data: str | None, options: dict[str, Any]) -> Any:
 
 
 def model_and_graph(run: Path, data: str | None, options: dict[str, Any]) -> tuple[Any, Any]:
-    if data is None and options["edges"] is None:
+    if data is None and not options["edges"]:
         raise InputError("Name the graph: DATA, or --edges and --nodes.")
     from gcnii_dgl.config.devices import device_named
 
@@ -98,7 +98,8 @@ def listed_ids(only: str) -> list[str]:
 def check_not_an_input(
     out: Path, runs: list[Path], data: str | None, options: dict[str, Any]
 ) -> None:
-    inputs = [data, options["edges"], options["nodes"], options["features"]]
+    inputs = [data, options["features"], options["graphs"]]
+    inputs += [table for name in ("edges", "nodes") for _, table in named_tables(options[name])]
     inputs += [only[1:]] if (only := options.get("only") or "").startswith("@") else []
     inputs += [path for run in runs for path in (run / RUN_FILE, *run.glob("*.safetensors"))]
     inputs += Path(data).rglob("*") if data else ()

@@ -47,7 +47,9 @@ def with_options(
 
 def _parameter(option: Field) -> inspect.Parameter:
     kind: Any = next((t for t in _PLAIN_TYPES if option.type in (t, t | None)), str)
-    if option.type == tuple[str, ...] | None:  # A repeated flag adds to the list.
+    if (
+        option.type == tuple[str, ...] | None or option.metadata["repeats"]
+    ):  # A repeated flag adds to the list.
         kind = list[str]
     flag = option.name.rstrip("_").replace("_", "-")
     is_switch = kind is bool and option.default is not False
@@ -64,6 +66,13 @@ def _parameter(option: Field) -> inspect.Parameter:
 
 def given(declared: Any, options: dict[str, Any]) -> dict[str, Any]:
     """The values on the command line that belong to these options."""
-    names = (each.name for each in fields(declared))
-    values = {name: options[name] for name in names if options.get(name) not in (None, [])}
-    return {k: ",".join(map(str, v)) if isinstance(v, list) else v for k, v in values.items()}
+    own = (each for each in fields(declared) if options.get(each.name) not in (None, []))
+    return {each.name: _value(each, options[each.name]) for each in own}
+
+
+def _value(option: Field, value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    if option.metadata["repeats"]:
+        return value if len(value) > 1 else value[0]
+    return ",".join(map(str, value))

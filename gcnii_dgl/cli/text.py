@@ -50,11 +50,11 @@ def scores(figures: dict[str, Any]) -> str:
         for key, title in (("classes", "class"), ("targets", "target"))
         if key in figures
     ] + [value for value in figures.values() if isinstance(value, list)]
-    about = {"scored": f"{figures['nodes']:,} {figures['subset']}"}
-    return "\n\n".join([facts(about | overall), *map(_table, tables)])
+    about = {"scored": f"{figures.get('links') or figures['nodes']:,} {figures['subset']}"}
+    return "\n\n".join([facts(about | overall), *map(table, tables)])
 
 
-def _table(records: list[dict[str, Any]]) -> str:
+def table(records: list[dict[str, Any]]) -> str:
     import pandas as pd
 
     return pd.DataFrame(records).to_string(index=False, float_format="{:.4g}".format)

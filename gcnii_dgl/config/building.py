@@ -25,8 +25,8 @@ _LAYER_ATTRIBUTES = ("alpha", "beta", "residual", "activation", "lambda_max", "a
 
 def name_of(model: nn.Module) -> str:
     """The model whose training settings suit this module."""
-    fitting = (name for name, each in MODELS.items() if isinstance(model, CLASSES[each.class_name]))
-    return next(fitting, "gcnii")
+    names = {CLASSES[entry.class_name]: name for name, entry in reversed(MODELS.items())}
+    return next((names[kind] for kind in type(model).__mro__ if kind in names), "gcnii")
 
 
 def build_model(options: Settings, data: TrainingData) -> nn.Module:
@@ -39,7 +39,9 @@ def build_model(options: Settings, data: TrainingData) -> nn.Module:
     ramps = data.ramps(bins, bool(options.scale_features)) if bins else None
     if ramps:
         arguments["ramp_feats"] = len(ramps)
-    sizes = data.num_features, arguments.pop("hidden"), data.task.outputs, arguments.pop("layers")
+    arguments |= data.model_arguments if entry.subject else {}
+    hidden = arguments.pop("hidden")
+    sizes = data.num_features, hidden, data.task.width(hidden), arguments.pop("layers")
     build: Callable[..., Model] = CLASSES[entry.class_name]
     model = build(*sizes, **arguments)
     if ramps:

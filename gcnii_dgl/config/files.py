@@ -25,7 +25,7 @@ _REPLACES = {
     **dict.fromkeys(["model", "start_from"], _OF_A_MODEL),
     **dict.fromkeys(["runs", "folds"], ("runs", "folds")),
     "metric": ("keep_best",),
-    "data": ("edges", "nodes", "features"),
+    "data": ("edges", "nodes", "features", "graphs"),
 }
 
 

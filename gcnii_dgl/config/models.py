@@ -14,6 +14,7 @@ class Entry(NamedTuple):
     settings: Values  # Every option that it takes, with its value on Cora.
     arguments: Callable[[Values], Values] = dict  # From its options to its constructor's keywords.
     family: str | None = None  # The model whose published settings and rules apply to it.
+    subject: str | None = None  # Links or graphs, if it is made for those alone.
 
 
 def _star(options: Values) -> Values:
@@ -64,8 +65,11 @@ _COMMON = {"lr": 0.01, "keep_best": "loss", "weight_decay": 5e-4} | STEADY
 
 _APPNP = {"layers": 10, "hidden": 64, "alpha": 0.1, "dropout": 0.5, "epochs": 1500}
 _SPECTRAL = {"layers": 2, "hidden": 32, "eigenvectors": 256, "dropout": 0.5, "epochs": 200}
+_SHORT = {"weight_decay": 0.0, "schedule": "decay"}
+_LINKS = {"layers": 2, "hidden": 128, "alpha": 0.15, "dropout": 0.5, "epochs": 100} | _SHORT
+_POOLED = {"layers": 8, "hidden": 64, "alpha": 0.1, "dropout": 0.0, "epochs": 400} | _SHORT
 
-# The settings of resgcnii, appnp and spectral are ours, not a paper's.
+# The settings of resgcnii, appnp, spectral, links and pooled are ours, not a paper's.
 MODELS = {
     "gcnii": Entry("GCNII", _COMMON | _GCNII, family="gcnii"),
     "gcnii-star": Entry("GCNII", _COMMON | _GCNII, _star, family="gcnii"),
@@ -76,5 +80,7 @@ MODELS = {
     ),
     "appnp": Entry("APPNP", _COMMON | _APPNP),
     "spectral": Entry("SpectralCNN", _COMMON | _SPECTRAL | {"layer_decay": 5e-4}),
+    "links": Entry("LinkGCNII", _COMMON | _LINKS, family="links", subject="links"),
+    "pooled": Entry("PooledGCNII", _COMMON | _POOLED, family="pooled", subject="graphs"),
 }
 DEFAULT_MODELS = ("gcnii", "resgcnii")  # Those that the rules choose between.

@@ -14,9 +14,19 @@ from gcnii_dgl.errors import InputError
 if TYPE_CHECKING:
     import torch
 
-METRICS = ("accuracy", "macro_f1", "roc_auc", "average_precision", "r2", "mae", "rmse")
+METRICS = (
+    "accuracy",
+    "macro_f1",
+    "roc_auc",
+    "average_precision",
+    "r2",
+    "mae",
+    "rmse",
+    "hits_at_100",
+    "mrr",
+)
 SUBSETS = ("unseen", "all", "train", "val", "test")
-BATCHINGS = ("full", "neighbor", "cluster")
+BATCHINGS = ("full", "neighbor", "cluster", "graphs")
 
 _model = partial(option, group="Model")
 _target = partial(option, group="Target")
@@ -32,7 +42,7 @@ class Options:
     """What the user asked for. None leaves an option to be resolved, which gives `Settings`."""
 
     model: str | None = _model(
-        " | ".join(MODELS) + ". Default: gcnii or resgcnii, by the data.", choices=tuple(MODELS)
+        " | ".join(MODELS) + ". Default: by the task and the data.", choices=tuple(MODELS)
     )
     layers: int | None = _model("Number of graph layers.", low=1, high=10_000)
     hidden: int | None = _model("Width of the layers.", low=1, high=65_536)
@@ -92,10 +102,12 @@ class Options:
     )
 
     batching: str | None = _batch(
-        "full | neighbor | cluster. Default: the fastest that fits, exact if any is.",
+        "full | neighbor | cluster | graphs. Default: the fastest that fits, exact if any is.",
         choices=BATCHINGS,
     )
-    batch_size: int | None = _batch("Training nodes (neighbor) or nodes (cluster) a step.", low=1)
+    batch_size: int | None = _batch(
+        "Training nodes (neighbor), nodes (cluster) or whole graphs a step.", low=1
+    )
     fanouts: tuple[int, ...] | None = _batch("Neighbours to sample for each hop; -1 for all.")
     recompute: bool | None = _batch("Keep few activations, and compute the rest again.")
     workers: int = _batch("Processes that sample neighbours.", 0, low=0, high=256)
@@ -151,9 +163,17 @@ def settings_text(settings: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items())
 
 
-def possible_models(options: Options) -> list[str]:
-    """The model that is named, or else those of the default ones that take the given options."""
-    models = [options.model] if options.model else list(DEFAULT_MODELS)
+def possible_models(options: Options, subject: str | None = None) -> list[str]:
+    """The model that is named, or else those of the default ones that take the given options.
+
+    `subject` is what the data asks to predict, once that is known.
+    """
+    own = [name for name, entry in MODELS.items() if subject and entry.subject == subject]
+    models = [options.model] if options.model else own or list(DEFAULT_MODELS)
+    if subject and (made_for := MODELS[models[0]].subject) not in (None, subject):
+        raise InputError(
+            f"The model {models[0]} predicts {made_for}, not {subject}. Leave out --model."
+        )
     for name in (*MODEL_OPTIONS[1:], "layer_decay"):
         value = getattr(options, name)
         if value is None or (name == "label_inputs" and not value):  # Any model can go without.

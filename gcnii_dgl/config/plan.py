@@ -17,12 +17,12 @@ from gcnii_dgl.processes import Team
 from gcnii_dgl.tasks.training_data import TrainingData
 
 _FLOAT = 4
-_NEIGHBOR_BATCH, _CLUSTER_BATCH, _SMALLEST_BATCH = 1024, 16_384, 64
+_BATCH_SIZES = {"neighbor": (1024, 64), "cluster": (16_384, 64), "graphs": (64, 1)}  # And least.
 _FANOUTS = (10, 10, 10)
 # Matrices of (nodes, width) beside those that are kept for each layer, spares included.
 _TRAINING_MATRICES, _INFERENCE_MATRICES, _UNFUSED_INFERENCE_MATRICES = 10, 4, 9
 # Bytes for each edge: to build and hold the operator, or all of DGL's formats for sampling.
-_EDGE_BYTES = {"full": 36, "cluster": 36, "neighbor": 128}
+_EDGE_BYTES = {"full": 36, "cluster": 36, "neighbor": 128, "graphs": 36}
 # A parameter has its gradient, Adam's two moments, the best value and a checkpoint.
 _PARAMETER_COPIES = 8
 _USUAL_WIDTH, _PROBED_WIDTH = 64, 16
@@ -47,7 +47,7 @@ class Shape(NamedTuple):
 
 def estimate(options: Settings, data: TrainingData, shape: Shape) -> float:
     """The bytes that training adds to those of the loaded graphs."""
-    nodes = data.num_nodes
+    nodes = data.nodes_at_once(options.batch_size)
     edges = sum(each.graph.num_edges() + each.graph.num_nodes() for each in data.graphs)
     weighted = any(each.edge_weight is not None for each in data.graphs)
     rows = _rows_by_layer(options, data, shape.steps, nodes, edges)
@@ -82,7 +82,12 @@ def estimate(options: Settings, data: TrainingData, shape: Shape) -> float:
         floats += (every - nodes * features.width) * bool(options.scale_features)
     per_edge: float = _EDGE_BYTES[options.batching or "full"]
     per_edge += (48 + shape.width / 2) * weighted
-    return _FLOAT * floats + edges * per_edge + _basis_bytes(nodes, shape.eigenvectors)
+    return (
+        _FLOAT * floats
+        + edges * per_edge
+        + data.step_bytes
+        + _basis_bytes(nodes, shape.eigenvectors)
+    )
 
 
 def check_first_layer_fits(options: Options, data: TrainingData) -> None:
@@ -107,7 +112,7 @@ def _basis_bytes(nodes: int, eigenvectors: int) -> int:
 def _rows_by_layer(
     options: Settings, data: TrainingData, layers: int, nodes: int, edges: int
 ) -> list[float]:
-    if options.batch_size is None:
+    if options.batch_size is None or options.batching == "graphs":
         return [nodes] * layers
     fanouts = options.fanouts or ()
     reached: list[float] = [min(options.batch_size, nodes)]
@@ -129,6 +134,7 @@ def plan(
 
     `shape` is None for someone else's model, whose memory is unknown.
     """
+    options = _for_subject(options, data, team)
     asked, is_part = _with_implied_batching(options, shape), data.graphs[0].is_part
     _check_data(asked, data, team)
     if shape and shape.label_feats and options.consistency:
@@ -143,6 +149,7 @@ def plan(
         return asked, f"Training {_describe(asked)}."
     limit = _free_bytes(options, team)
     unset = replace(asked, batching=None, batch_size=None, fanouts=None, recompute=None)
+    unset = _for_subject(unset, data, team)
     open_ways, candidates = (
         [way for way in _ways(each) if not _obstacle(way, shape, is_part)]
         for each in (unset, asked)
@@ -176,8 +183,21 @@ def _free_bytes(options: Options, team: Team) -> float:
     return available_bytes() / team.on_this_machine
 
 
+def _for_subject(options: Settings, data: TrainingData, team: Team) -> Settings:
+    """The options with the batching that whole graphs need."""
+    if data.subject != "nodes" and (team.size > 1 or options.workers):
+        raise InputError(f"Training on {data.subject} runs in one process, without --workers.")
+    if data.subject != "graphs":
+        if options.batching == "graphs":
+            raise InputError("--batching graphs needs a label for each of many graphs.")
+        return options
+    if options.fanouts or options.batching not in (None, "graphs"):
+        raise InputError("Whole graphs are taken --batch-size at a time. Leave out --batching.")
+    return replace(options, batching="graphs")
+
+
 def _check_data(options: Settings, data: TrainingData, team: Team) -> None:
-    if options.consistency and (not data.task.can_be_sharpened or len(data.graphs) > 1):
+    if options.consistency and not data.suits_consistency:
         raise InputError("--consistency needs one graph, with one class for each node.")
     if team.size == 1 or data.graphs[0].is_part:
         return
@@ -227,7 +247,7 @@ def _with_implied_batching(options: Settings, shape: Shape | None) -> Settings:
                 "one for each."
             )
         options = replace(options, fanouts=fanouts)
-    if shape is None and batching in ("neighbor", "cluster"):
+    if shape is None and batching not in (None, "full"):
         return _ways(options)[0]
     return options
 
@@ -241,14 +261,15 @@ def _ways(options: Settings) -> list[Settings]:
         )
     if options.batching == "full" or options.batch_size:
         return [options]
-    size = _NEIGHBOR_BATCH if options.batching == "neighbor" else _CLUSTER_BATCH
-    halvings = range((size // _SMALLEST_BATCH).bit_length())
+    size, least = _BATCH_SIZES[options.batching]
+    halvings = range((size // least).bit_length())
     return [replace(options, batch_size=size >> halving) for halving in halvings]
 
 
 def _describe(options: Settings) -> str:
     how = {
         "full": "on the full graph",
+        "graphs": f"on {options.batch_size} graphs at a time",
         "cluster": f"on clusters of {options.batch_size} nodes",
         "neighbor": f"on {options.batch_size} nodes at a time with fan-outs {options.fanouts}",
     }

@@ -30,7 +30,7 @@ def published(model: str, name: str | None, fully_supervised: bool) -> Values | 
         layers, alpha, lambda_, decay = _GCNII_FULLY_SUPERVISED[name]
         row = {"layers": layers, "alpha": alpha, "lambda_": lambda_, "dropout": 0.5}
         return settings | row | {"layer_decay": decay, "weight_decay": decay}
-    if fully_supervised or name not in _GCNII_PUBLIC or MODELS[model].family == "resgcnii":
+    if fully_supervised or name not in _GCNII_PUBLIC or MODELS[model].family not in (None, "gcnii"):
         return None
     if is_gcnii:
         return settings | dict(zip(_PUBLIC_COLUMNS, _GCNII_PUBLIC[name], strict=True))

@@ -28,7 +28,7 @@ def resolved(
     options: Options, own: nn.Module | None, data: TrainingData
 ) -> tuple[Settings, Reasons | None]:
     """The settings to train with and, where the rules chose them, the reasons."""
-    models, traits = possible_models(options) if own is None else [name_of(own)], None
+    models, traits = possible_models(options, data.subject) if own is None else [name_of(own)], None
     if own is None:
         check_first_layer_fits(options, data)
     values = published(models[0], data.origin.name, data.origin.fully_supervised)
@@ -67,10 +67,11 @@ def _ruled(
     model = rules.model_for(traits) if models[1:] and not options.consistency else models[0]
     entry = MODELS[model]
     extra: Values = {"scale_features": True} if is_built else {}
-    if entry.family == "resgcnii":
+    if entry.subject or data.subject == "links":
+        ruled = rules.for_links(traits) if data.subject == "links" else rules.for_graphs(traits)
+    elif entry.family == "resgcnii":
         traits = with_distance(traits, data) if is_built and not options.layers else traits
         ruled = rules.for_resgcnii(traits, options)
-        ruled["label_inputs"] = len(data.graphs) == 1 and not options.consistency
     else:
         is_gcnii = is_built and entry.family == "gcnii"
         may_regularise = is_gcnii and _is_one_batch(options, data)
@@ -80,6 +81,8 @@ def _ruled(
         ruled = (rules.for_gcnii if is_gcnii else rules.for_any_model)(traits, options)
         if may_regularise and rules.wants_consistency(traits):
             extra["consistency"] = 1.0
+    is_one = len(data.graphs) == 1 and data.subject == "nodes"
+    ruled["label_inputs"] = is_one and not options.consistency
     ruled["keep_best"] = data.task.keep_best
     values = {name: ruled.get(name, value) for name, value in entry.settings.items()}
     return {"model": model} | values | extra, traits
@@ -99,7 +102,7 @@ def _is_one_batch(options: Options, data: TrainingData) -> bool:
     """Whether each step can predict one class for every node, as consistency needs."""
     may_batch = options.batch_size or options.fanouts
     is_full = options.batching == "full" or (options.batching is None and not may_batch)
-    return is_full and len(data.graphs) == 1 and data.task.can_be_sharpened
+    return is_full and data.suits_consistency
 
 
 def reasons_text(reasons: Reasons, task: Task) -> str:

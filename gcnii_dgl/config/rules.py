@@ -13,6 +13,7 @@ _QUICK_GRAPH, _SMALL_GRAPH, _LARGE_GRAPH = 5000, 10_000, 100_000  # Nodes.
 _NARROW, _WIDE = 32, 256  # Features.
 _LABELS_FOR_NARROW, _LABELS_FOR_WIDE = 500, 2000  # From which ResGCNII is ahead.
 _LABELS_PER_LAYER, _LABELS_PER_BIN = 150, 500
+_MANY_LINKS, _MANY_GRAPHS = 15_000, 500
 _MOST_RESIDUAL_LAYERS = 8  # Each one doubles the activations.
 
 
@@ -116,6 +117,27 @@ def for_resgcnii(traits: Traits, given: Options) -> Values:
         "weight_decay": decay,
         "layer_decay": decay,
     }
+
+
+def for_links(traits: Traits) -> Values:
+    """Dropout matters where links are few. The loss falls for longer where they are many."""
+    is_small = traits.labels < _MANY_LINKS
+    return {
+        "hidden": 256 if is_small else 128,
+        "dropout": 0.0 if traits.features < _NARROW else 0.6 if is_small else 0.3,
+        "epochs": 100,
+        "lr": 0.004,
+        "schedule": "decay",
+        "validate_every": 5,
+        "weight_decay": 0.0,
+        "layer_decay": 0.0,
+    }
+
+
+def for_graphs(traits: Traits) -> Values:
+    """A few hundred graphs cannot teach many layers."""
+    is_few = traits.labels < _MANY_GRAPHS
+    return {"layers": 4 if is_few else 8, "epochs": 150 if is_few else 400, "lr": 0.004}
 
 
 def wants_consistency(traits: Traits) -> bool:

@@ -42,14 +42,7 @@ class Traits:
 
 def traits_of(data: TrainingData) -> Traits:
     """The traits that cost little. `with_probe` and `with_distance` add the others."""
-    if data.stored_traits:
-        return Traits(**data.stored_traits)
-    label, graphs = data.labels("train"), [each.graph for each in data.graphs]
-    nodes = sum(graph.num_nodes() for graph in graphs)
-    degree = round(sum(graph.num_edges() for graph in graphs) / nodes, 2)
-    per_class = data.task.labels_per_class(label)
-    are_words = learns_embeddings(data.schema.encoding) or bool(data.scaling.unit_rows)
-    return Traits(nodes, degree, data.num_features, len(label), per_class, are_words=are_words)
+    return Traits(**data.stored_traits or data.plain_traits())
 
 
 def with_probe(traits: Traits, data: TrainingData) -> Traits:

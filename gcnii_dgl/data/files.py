@@ -2,10 +2,11 @@
 
 import csv
 import os
+import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
@@ -117,3 +118,25 @@ def claimed(out: str | os.PathLike) -> Iterator[Path]:
         with suppress(OSError):
             for path in absent:
                 path.rmdir()
+
+
+def named_tables(given: Any) -> list[tuple[Any, Any]]:
+    """Each table in `edges` or `nodes`, after any name that it has as a key or in NAME=FILE."""
+    several = given.values() if isinstance(given, Mapping) else given
+    is_several = isinstance(given, Mapping | list | tuple) and all(
+        is_path(each) or hasattr(each, "columns") for each in several
+    )
+    if isinstance(given, Mapping) and is_several:
+        return list(given.items())
+    tables = given if is_several else [] if given is None else [given]
+    return list(map(_split_name, tables))
+
+
+def _split_name(table: Any) -> tuple[Any, Any]:
+    named = isinstance(table, str) and re.fullmatch(r"([\w:-]+)=(.+)", table)
+    return (named[1], named[2]) if named and not os.path.exists(table) else (None, table)
+
+
+def are_several(given: Any) -> bool:
+    """Whether `edges` or `nodes` lists tables, or names the type of one."""
+    return any(table is not given for _, table in named_tables(given))

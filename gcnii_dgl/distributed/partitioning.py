@@ -18,9 +18,11 @@ from gcnii_dgl.config.traits import traits_of, with_distance, with_probe
 from gcnii_dgl.data.files import PARTITION_FILE, claimed, replacing
 from gcnii_dgl.data.meaning.fingerprint import fingerprint
 from gcnii_dgl.data.meaning.new_schema import schema_for
+from gcnii_dgl.data.meaning.node_types import TYPE_FIELD
 from gcnii_dgl.data.meaning.origin import has_drawn_split, ids_of, origin_of
 from gcnii_dgl.data.meaning.schema import Schema
 from gcnii_dgl.data.meaning.splits import SPLITS, masks_in
+from gcnii_dgl.data.meaning.whole_graphs import GRAPH_FIELD
 from gcnii_dgl.distributed.metis import metis_parts
 from gcnii_dgl.distributed.part import CSR_PARTS, FORMAT_VERSION, part_file
 from gcnii_dgl.errors import InputError, check_range
@@ -37,6 +39,11 @@ def partition(
     check_range("parts", parts, 1, whole=True)
     if not isinstance(graph, dgl.DGLGraph):
         raise InputError(f"Expected a DGLGraph, not {type(graph).__name__}. See load_graph.")
+    is_special = not graph.is_homogeneous or {TYPE_FIELD, GRAPH_FIELD} & set(graph.ndata)
+    if is_special or reader_for(None, graph, Schema()).name == "links":
+        raise InputError(
+            "Parts are for the labels of one type of node. Train this graph in batches."
+        )
     if parts > graph.num_nodes():
         raise InputError(f"A graph of {graph.num_nodes()} nodes cannot have {parts} parts.")
     with claimed(out) as folder:

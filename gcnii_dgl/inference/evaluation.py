@@ -13,10 +13,14 @@ from gcnii_dgl.data.meaning.labels import Labels
 from gcnii_dgl.data.meaning.origin import has_drawn_split, origin_of, possible_ids
 from gcnii_dgl.data.meaning.schema import schema_of
 from gcnii_dgl.data.meaning.splits import masks_in
+from gcnii_dgl.data.meaning.whole_graphs import holds_whole_graphs
 from gcnii_dgl.declare import suggestion
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.inference.links import evaluate_links
 from gcnii_dgl.inference.prediction import outputs_of, task_of
+from gcnii_dgl.loading import as_one_graph
 from gcnii_dgl.tasks.base import Task
+from gcnii_dgl.tasks.links import Links
 from gcnii_dgl.tasks.table import task_in
 
 
@@ -48,7 +52,13 @@ def evaluate(
     and average_precision. Numbers have r2, mae and rmse. The default `subset` is the graph's own
     test split or, where it has none, its labelled nodes without those that the model was trained
     or validated on. A `threshold` takes the place of the model's.
+
+    Links have hits_at_100, mrr and roc_auc, and the same for Adamic-Adar.
     """
+    graph = as_one_graph(graph, schema_of(model))
+    if schema_of(model).kind == Links.kind:
+        task_in(schema_of(model)).with_threshold(threshold)
+        return evaluate_links(model, graph, batch_size, subset)
     task, nodes, which, outputs, labels = compare(model, graph, batch_size, subset, threshold)
     about = {"nodes": len(nodes), "subset": which, "metric": task.title(task.metrics[0])}
     return about | task.report(outputs, labels)
@@ -63,10 +73,12 @@ def compare(
 ) -> Comparison:
     if subset not in SUBSETS:
         raise InputError(f"Unknown subset {subset!r}. {suggestion(subset, SUBSETS)}")
-    if not isinstance(graph, dgl.DGLGraph):
+    if (schema := schema_of(model)).kind == Links.kind:
+        raise InputError("This needs a model of labels, and that one predicts links. See evaluate.")
+    if not isinstance(graph := as_one_graph(graph, schema), dgl.DGLGraph):
         raise InputError(f"Expected a whole DGLGraph, not {type(graph).__name__}. See load_graph.")
-    schema = schema_of(model)
     nodes, which = _chosen_nodes(model, graph, task_in(schema).in_graph(graph, schema), subset)
+    which = which.replace("nodes", "graphs") if holds_whole_graphs(graph) else which
     outputs = outputs_of(model, graph, batch_size, wanted=nodes).cpu()
     task = task_of(model, outputs, threshold)
     labels = task.to_score(graph, schema, outputs.shape[1])

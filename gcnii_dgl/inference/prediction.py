@@ -11,15 +11,20 @@ from torch import Tensor, nn
 
 from gcnii_dgl.batching.batch import device_of
 from gcnii_dgl.batching.features import Features
+from gcnii_dgl.batching.graphs import Cutter
 from gcnii_dgl.batching.inference import Neighbourhood, infer
 from gcnii_dgl.batching.known import KnownLabels
 from gcnii_dgl.config.options import Options
 from gcnii_dgl.data.meaning.features import check_finite
 from gcnii_dgl.data.meaning.fingerprint import fingerprint
 from gcnii_dgl.data.meaning.inputs import features_for, weights_for
+from gcnii_dgl.data.meaning.node_types import TYPE_FIELD
 from gcnii_dgl.data.meaning.origin import ids_of
 from gcnii_dgl.data.meaning.schema import schema_of
+from gcnii_dgl.data.meaning.whole_graphs import graph_starts, holds_whole_graphs
 from gcnii_dgl.errors import InputError, check_range
+from gcnii_dgl.inference.identities import id_columns
+from gcnii_dgl.loading import as_one_graph
 from gcnii_dgl.nn.base import Model, label_feats_of
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import is_plain
@@ -28,6 +33,7 @@ from gcnii_dgl.processes import Team
 from gcnii_dgl.propagation.partitioned import GraphPart
 from gcnii_dgl.tasks.base import Task
 from gcnii_dgl.tasks.known import with_known_labels
+from gcnii_dgl.tasks.links import Links
 from gcnii_dgl.tasks.table import task_in
 
 if TYPE_CHECKING:
@@ -55,12 +61,30 @@ def predict(
 
     A model that takes labels as inputs sees the training labels for a labelled node, but never that
     node's own, and every label for a node that has none.
+
+    A model of whole graphs gives a row for each graph. On a heterograph, a model of labels gives
+    the rows of the labelled type. A model of links gives embeddings.
     """
-    outputs = outputs_of(model, graph, batch_size, embeddings, _numbers(nodes, graph))
+    schema, given = schema_of(model), graph
+    graph, embeddings = as_one_graph(graph, schema), embeddings or schema.kind == Links.kind
+    if nodes is None and graph is not given:
+        nodes = _subjects(model, graph)
+    outputs = outputs_of(model, graph, batch_size, embeddings, wanted_nodes(nodes, graph))
     return outputs if embeddings else task_in(schema_of(model)).decoded(outputs)
 
 
-def _numbers(nodes: Nodes | None, graph: dgl.DGLGraph) -> np.ndarray | slice:
+def _subjects(model: nn.Module, graph: dgl.DGLGraph) -> np.ndarray | None:
+    """The nodes that stand for whole graphs or have the labelled type, if not all are meant."""
+    if holds_whole_graphs(graph):
+        return graph_starts(graph)[:-1]
+    schema = schema_of(model)
+    if "node_types" in schema.reading and TYPE_FIELD in graph.ndata and schema.kind != Links.kind:
+        return np.flatnonzero(graph.ndata[TYPE_FIELD].numpy(force=True) == 0)
+    return None
+
+
+def wanted_nodes(nodes: Nodes | None, graph: dgl.DGLGraph) -> np.ndarray | slice:
+    """The numbers that `nodes=` stands for."""
     if nodes is None:
         return slice(None)
     if not isinstance(graph, dgl.DGLGraph):
@@ -89,16 +113,24 @@ def outputs_of(
     if batch_size is not None:
         check_range("batch_size", batch_size, 1, whole=True)
     features, weights = _unchecked_inputs(model, graph)
-    near = None
+    schema, width = schema_of(model), label_feats_of(model)
+    if schema.is_trained and holds_whole_graphs(graph) != schema.reading.get("whole_graphs", False):
+        raise InputError(
+            f"The model labels {'nodes' if holds_whole_graphs(graph) else 'whole graphs'}, and "
+            "the data was not loaded for that. Use load_graph(..., like=model)."
+        )
+    if holds_whole_graphs(graph):
+        return _by_graph(model, Cutter(graph, features, weights), batch_size, embeddings, wanted)
+    (messages, weights), near = task_in(schema).messages(graph, weights), None
     if isinstance(wanted, np.ndarray) and not batch_size:
-        near = Neighbourhood.of(model, graph, features, weights, wanted)
+        near = Neighbourhood.of(model, messages, features, weights, wanted)
     if not near or not near.feat.float().sum().isfinite():  # The message then names the row.
         check_finite(features.whole, "ndata['feat']")
 
     def compute(known: KnownLabels | None) -> Tensor:
         if near:
             return near.infer(model, embeddings, known)
-        return infer(model, graph, features, weights, batch_size, embeddings, known)[wanted]
+        return infer(model, messages, features, weights, batch_size, embeddings, known)[wanted]
 
     if isinstance(graph, GraphPart) and isinstance(model, LayeredModel):
         check_runs_on_parts(model, graph, training=False)
@@ -106,9 +138,27 @@ def outputs_of(
     with team.connected(device_of(model), Options.peer_timeout), evaluating(model):
         team.check_same(lambda: graph.identity, "sets of parts")
         team.check_same(lambda: fingerprint(model.state_dict().values(), repr(model)), "models")
-        schema, width = schema_of(model), label_feats_of(model)
         outputs = with_known_labels(compute, graph, schema, task_in(schema), width, wanted)
         return outputs.to(features.whole.device)
+
+
+def _by_graph(
+    model: nn.Module,
+    cutter: Cutter,
+    batch_size: int | None,
+    embeddings: bool,
+    nodes: np.ndarray | slice,
+) -> Tensor:
+    check_finite(cutter.features.whole, "ndata['feat']")
+    if embeddings and not isinstance(model, Model):
+        raise InputError(f"A {type(model).__name__} has no embeddings. Leave them out.")
+    graphs = cutter.graph_of(cutter.starts[:-1] if isinstance(nodes, slice) else nodes)
+    with evaluating(model):
+        method = model.embed if isinstance(model, Model) and embeddings else None
+        rows = cutter.outputs(
+            model, graphs if len(graphs) else np.zeros(1, int), batch_size, method
+        )
+    return rows[: len(graphs)].to(cutter.features.whole.device)
 
 
 def task_of(model: nn.Module, outputs: Tensor, threshold: float | None) -> Task:
@@ -160,24 +210,27 @@ def predict_table(
     """
     import pandas as pd
 
-    wanted = _numbers(nodes, graph)
+    graph, is_of_links = as_one_graph(graph, schema_of(model)), schema_of(model).kind == Links.kind
+    subjects = _subjects(model, graph) if isinstance(graph, dgl.DGLGraph | GraphPart) else None
+    wanted = subjects if nodes is None and subjects is not None else wanted_nodes(nodes, graph)
     outputs = hidden = outputs_of(model, graph, batch_size, embeddings, wanted)
     if embeddings and isinstance(model, Model) and is_plain(model):
         with evaluating(model):
             outputs = model.decode(hidden.to(device_of(model)))
     elif embeddings:
         outputs = outputs_of(model, graph, batch_size, wanted=wanted)
-    predicted = task_of(model, outputs, threshold).table(
-        outputs.cpu(), schema_of(model), probabilities
-    )
-    tables = [pd.DataFrame({"id": ids_of(graph, wanted)}), predicted]
+    names = id_columns(model, graph, wanted)
+    tables = [pd.DataFrame(names if is_of_links else {"id": names["id"]})]
+    if not (is_of_links and embeddings):
+        task = task_of(model, outputs, threshold)
+        tables.append(task.table(outputs.cpu(), schema_of(model), probabilities))
     if embeddings:
         tables.append(pd.DataFrame(hidden.float().cpu().numpy()).add_prefix("embedding_"))
     table = pd.concat(tables, axis=1)
     if not isinstance(graph, GraphPart):
         return table
     with Team.current().connected(device_of(model), Options.peer_timeout):
-        gathered = Team.current().gather(table.set_axis(graph.ndata["node"].numpy()))
+        gathered = Team.current().gather(table.set_axis(graph.ndata["node"].numpy()[wanted]))
     return pd.concat(gathered).sort_index()
 
 
@@ -185,10 +238,13 @@ def node_numbers(graph: dgl.DGLGraph, ids: Sequence[str | int]) -> np.ndarray:
     """The numbers of the nodes that were loaded with these ids, for `nodes=`."""
     import pandas as pd
 
-    own, asked = pd.Index(ids_of(graph).astype(str)), [str(each) for each in np.atleast_1d(ids)]
+    named = graph_starts(graph)[:-1] if holds_whole_graphs(graph) else np.arange(graph.num_nodes())
+    own = pd.Index(ids_of(graph, named).astype(str))
+    asked = [str(each) for each in np.atleast_1d(ids)]
     numbers, unknown = own.get_indexer_non_unique(pd.Index(asked, dtype=own.dtype))
     if len(unknown):
-        raise InputError(f"No node has the id {asked[unknown[0]]!r}.")
+        example = f" Ids here are such as {own[0]!r}." * (TYPE_FIELD in graph.ndata)
+        raise InputError(f"No node has the id {asked[unknown[0]]!r}.{example}")
     if len(numbers) > len(asked):
         raise InputError("Several nodes have one of these ids, as in a batch of graphs.")
-    return numbers
+    return np.asarray(named[numbers])

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from gcnii_dgl.batching.batch import call, device_of
+from gcnii_dgl.data.meaning.schema import schema_of
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.inference.evaluation import compare
 from gcnii_dgl.inference.prediction import evaluating, inputs_as_trained
+from gcnii_dgl.loading import as_one_graph
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import has_hooks, overrides
@@ -43,6 +45,7 @@ def energy_by_layer(model: nn.Module, graph: dgl.DGLGraph) -> "pd.DataFrame":
     """
     import pandas as pd
 
+    graph = as_one_graph(graph, schema_of(model))
     features, weights = inputs_as_trained(model, graph)
 
     def measure(hidden: Tensor) -> tuple[float, float]:
@@ -117,6 +120,9 @@ def accuracy_by_degree(
     """
     import pandas as pd
 
+    if schema_of(model).reading.get("whole_graphs"):
+        raise InputError("Whole graphs have no degree. See evaluate.")
+    graph = as_one_graph(graph, schema_of(model))
     compared = compare(model, graph, None, subset)
     targets = without_loops(*checked_edges(graph), None)[1]
     degrees = in_sums(targets, None, graph.num_nodes())[torch.from_numpy(compared.nodes)]

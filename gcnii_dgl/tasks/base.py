@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gcnii_dgl.batching.batch import Batch
+from gcnii_dgl.batching.graphs import by_graph
 from gcnii_dgl.batching.known import KnownLabels
 from gcnii_dgl.data.formats.found import Request
 from gcnii_dgl.data.formats.table import Table
@@ -154,6 +156,14 @@ class Task(ABC):
     def check_outputs(self, outputs: Tensor, schema: Schema) -> None:
         """Refuse a model whose outputs are not as wide as this task needs."""
 
+    def width(self, hidden: int) -> int:
+        """How many outputs a model of this width needs."""
+        return self.outputs
+
+    def messages(self, graph: Any, weights: Tensor | None) -> tuple[Any, Tensor | None]:
+        """The graph that a model runs on to predict, and its edge weights."""
+        return graph, weights
+
     def readout(self, outputs: Tensor, asked: Tensor) -> Tensor:
         """A row for each thing that a batch asks about. `asked` has its node, or its nodes."""
         return outputs[asked]
@@ -161,6 +171,12 @@ class Task(ABC):
     @abstractmethod
     def losses(self, outputs: Tensor, label: Tensor) -> Tensor:
         """Each row's loss."""
+
+    def batch_loss(self, outputs: Tensor, batch: Batch, schema: Schema) -> Tensor:
+        """The training loss of a model's outputs for a batch."""
+        outputs = by_graph(outputs, batch.graph) if batch.is_pooled else outputs
+        self.check_outputs(answers := self.readout(outputs, batch.rows), schema)
+        return self.training_loss(answers, batch.label)
 
     def training_loss(self, outputs: Tensor, label: Tensor) -> Tensor:
         """The mean. With no rows it is a zero that reaches every weight, as other processes' do."""
@@ -224,6 +240,10 @@ class Task(ABC):
     @abstractmethod
     def report(self, outputs: Tensor, labels: Labels) -> dict[str, Any]:
         """What `evaluate` says of these nodes: the scores, and those of each output."""
+
+    def explained(self, outputs: Tensor) -> Tensor:
+        """The weights of one node's outputs in the number that `explain` accounts for."""
+        return (torch.arange(outputs.shape[1]) == outputs[0].argmax()).float()
 
     def title(self, metric: str) -> str:
         return TITLES[metric]

@@ -15,6 +15,11 @@ TITLES = {
     "r2": "R2",
     "mae": "MAE",
     "rmse": "RMSE",
+    "hits_at_100": "Hits@100",
+    "mrr": "MRR",
+    "adamic_adar_hits_at_100": "Hits@100 of Adamic-Adar",
+    "adamic_adar_mrr": "MRR of Adamic-Adar",
+    "adamic_adar_roc_auc": "ROC AUC of Adamic-Adar",
 }
 RANKING = ("roc_auc", "average_precision")
 _ERRORS = ("loss", "mae", "rmse")

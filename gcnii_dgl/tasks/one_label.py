@@ -174,6 +174,11 @@ class OneLabel(Classification):
             return table
         return table.join(pd.DataFrame(chances, columns=names).add_prefix("p_"))
 
+    def explained(self, outputs: Tensor) -> Tensor:
+        """How far the chosen class is above the mean of the others."""
+        is_chosen = torch.arange(outputs.shape[1]) == self.confusion(outputs, torch.empty(0))[1][0]
+        return torch.where(is_chosen, 1.0, -1 / max(outputs.shape[1] - 1, 1))
+
     def confusion(self, outputs: Tensor, label: Tensor) -> tuple[np.ndarray, np.ndarray]:
         return label.numpy(), self._chosen(self.judged(at_least_float32(outputs), label))
 

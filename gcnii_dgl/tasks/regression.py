@@ -255,6 +255,10 @@ class Regression(Task):
             "targets": dict(zip(names, self._by_target(judged), strict=True))
         }
 
+    def explained(self, outputs: Tensor) -> Tensor:
+        """The first number."""
+        return torch.eye(self.outputs)[0]
+
     def shown(self) -> tuple[str, ...]:
         return self.metrics
 

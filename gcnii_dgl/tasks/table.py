@@ -12,14 +12,17 @@ from gcnii_dgl.errors import InputError
 from gcnii_dgl.nn.base import label_feats_of
 from gcnii_dgl.nn.units import sets_units, wants_raw_outputs
 from gcnii_dgl.propagation.partitioned import GraphPart
+from gcnii_dgl.tasks import links, number_labels
 from gcnii_dgl.tasks.base import Task
 from gcnii_dgl.tasks.known import warn_of_no_labels, with_known_labels
-from gcnii_dgl.tasks.number_labels import STAMP_KEY
+from gcnii_dgl.tasks.links import Links
 from gcnii_dgl.tasks.one_label import OneLabel
 from gcnii_dgl.tasks.regression import Regression
 from gcnii_dgl.tasks.several_labels import SeveralLabels
 
-TASKS: dict[str, type[Task]] = {each.kind: each for each in (OneLabel, SeveralLabels, Regression)}
+TASKS: dict[str, type[Task]] = {
+    each.kind: each for each in (OneLabel, SeveralLabels, Regression, Links)
+}
 
 
 def reader_for(name: str | None, data: Any, schema: Schema) -> type[Task]:
@@ -28,9 +31,18 @@ def reader_for(name: str | None, data: Any, schema: Schema) -> type[Task]:
         if name not in (None, (trained := TASKS[schema.kind]).name):
             raise InputError(f"The model was trained for {trained.name}. Leave out --task.")
         return trained
-    if name is None and isinstance(data, dgl.DGLGraph | GraphPart) and "label" in data.ndata:
-        has_numbers = (stamps_of(data)["classes"] == STAMP_KEY).any()
-        name = Regression.name if has_numbers and data.ndata["label"].is_floating_point() else None
+    is_one = isinstance(data, GraphPart) or (isinstance(data, dgl.DGLGraph) and data.is_homogeneous)
+    if (
+        name is None
+        and is_one
+        and "label" in data.ndata
+        and data.ndata["label"].is_floating_point()
+    ):
+        keys = stamps_of(data)["classes"]
+        if (keys == number_labels.STAMP_KEY).any():
+            name = Regression.name
+        elif (keys == links.STAMP_KEY).any() and data.ndata["label"].isnan().all():
+            name = Links.name
     return next(each for each in TASKS.values() if name in (None, each.name))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import dgl
 import numpy as np
@@ -42,6 +42,7 @@ UNTRAINED, UNASKED = Schema(), TaskOptions()
 class TrainingData:
     """Labelled graphs and their task. `schema` is what a model learns of their form."""
 
+    subject: ClassVar[str] = "nodes"  # What is predicted: nodes, links or graphs.
     graphs: list[LabelledGraph]
     origin: Origin
     schema: Schema
@@ -61,8 +62,39 @@ class TrainingData:
 
     @property
     def stored_traits(self) -> dict[str, Any] | None:
-        """What the rules need of the whole graph, where only a part of it is at hand."""
+        """All that the rules may know, where they cannot probe labelled nodes of a whole graph."""
         return None
+
+    def plain_traits(self) -> dict[str, Any]:
+        """What the rules can know at little cost."""
+        label, graphs = self.labels("train"), [each.graph for each in self.graphs]
+        nodes = sum(graph.num_nodes() for graph in graphs)
+        return {
+            "nodes": nodes,
+            "degree": round(sum(graph.num_edges() for graph in graphs) / nodes, 2),
+            "features": self.num_features,
+            "labels": len(label),
+            "labels_per_class": self.task.labels_per_class(label),
+            "are_words": learns_embeddings(self.schema.encoding) or bool(self.scaling.unit_rows),
+        }
+
+    @property
+    def suits_consistency(self) -> bool:
+        return self.task.can_be_sharpened and len(self.graphs) == 1 and self.subject == "nodes"
+
+    @property
+    def model_arguments(self) -> dict[str, Any]:
+        """What the data settles of the model that is made for its subject."""
+        return {}
+
+    @property
+    def step_bytes(self) -> int:
+        """The memory that a training step needs beside the model's."""
+        return 0
+
+    def nodes_at_once(self, batch_size: int | None) -> int:
+        """The size of the largest graph that a model is given, or that batches are cut from."""
+        return self.num_nodes
 
     @property
     def scaling(self) -> FeatureScaling:
@@ -100,6 +132,8 @@ class TrainingData:
         """The data for a model that takes `width` columns of known labels, which may be none."""
         if not width:
             return self
+        if self.subject != "nodes":
+            raise InputError(f"A model for {self.subject} takes no labels as inputs.")
         if len(self.graphs) > 1:
             raise InputError(
                 "Labels as inputs need one graph, with masks. Join the graphs with dgl.batch, or "

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import dgl
 from torch import nn
 
 from gcnii_dgl.batching.batch import device_of
@@ -14,10 +15,13 @@ from gcnii_dgl.config.models import MODELS
 from gcnii_dgl.config.options import MODEL_OPTIONS, Options, possible_models
 from gcnii_dgl.config.resolving import resolved
 from gcnii_dgl.data.files import is_path
+from gcnii_dgl.data.graph.many import Split, are_labelled_graphs
 from gcnii_dgl.data.meaning.schema import schema_of
+from gcnii_dgl.data.meaning.whole_graphs import holds_whole_graphs
 from gcnii_dgl.declare import checked, documented
 from gcnii_dgl.distributed.part import Part, PartData
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.loading import as_one_graph
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import is_plain
@@ -27,7 +31,11 @@ from gcnii_dgl.progress import saying_with
 from gcnii_dgl.runs.run import Run
 from gcnii_dgl.runs.saved import load_model
 from gcnii_dgl.tasks.base import TaskOptions
+from gcnii_dgl.tasks.link_data import LinkData
+from gcnii_dgl.tasks.links import Links
+from gcnii_dgl.tasks.table import reader_for
 from gcnii_dgl.tasks.training_data import TrainingData, training_data
+from gcnii_dgl.tasks.whole_graphs import GraphsData
 from gcnii_dgl.training.callbacks import Callback, Progress
 from gcnii_dgl.training.folds import cross_validated
 from gcnii_dgl.training.job import Job
@@ -43,16 +51,16 @@ def fit(
     callbacks: Sequence[Callback] = (),
     **options: Any,
 ) -> Run:
-    """Learn the nodes' labels, and keep the weights that are best on the validation nodes.
+    """Learn the labels of nodes or graphs, or the links, and keep the weights that validate best.
 
     Args:
         graph: A DGLGraph with ndata feat, label and masks, and optionally edata weight; or a list
             or a DGL data set of them; or what `load_part` returns. With `val_graphs`, all of their
-            nodes are training nodes.
+            nodes are training nodes. Or a heterograph, or a data set of (graph, label).
         model: gcnii, resgcnii, gcnii-star, gcn, chebnet, spectral or appnp. By default the data
-            decides between the first two. Or a module to train in place as `model(graph, feat)`.
-            One that was trained before keeps its classes and its encoding of the features, and is
-            never tested on a node that it has seen.
+            decides between the first two, and links and whole graphs have models of their own. Or a
+            module to train in place as `model(graph, feat)`. One that was trained before keeps its
+            classes and its encoding of the features, and is never tested on what it has seen.
         val_graphs: Graphs whose nodes are all validation nodes.
         test_graphs: Graphs whose nodes are all test nodes.
         callbacks: Functions that get a dictionary of each epoch's figures. One that returns True
@@ -84,6 +92,8 @@ def fit(
     if team.restarts and given.out is not None:
         given = replace(given, resume=True)
 
+    graph, val_graphs, test_graphs = joined(graph, val_graphs, test_graphs, own, given)
+
     def train(graph: Any, own: nn.Module | None, given: Options, fold: int | None = None) -> Run:
         data = data_for(graph, val_graphs, test_graphs, own, given)
         team.check_same(lambda: data.fingerprint(repr(own)), "data or models")
@@ -99,6 +109,13 @@ def fit(
         return train(graph, own, given)
 
 
+def joined(graph: Any, val: Any, test: Any, own: nn.Module | None, given: Options) -> tuple:
+    """The three arguments, with a heterograph, or graphs that have labels, as one graph."""
+    if val is not None and are_labelled_graphs(graph):
+        graph, val, test = Split(graph, val, test), None, None
+    return as_one_graph(graph, schema_of(own), given.task, given.seed), val, test
+
+
 def data_for(
     graph: Any, val: Any, test: Any, own: nn.Module | None, given: Options
 ) -> TrainingData:
@@ -110,16 +127,28 @@ def data_for(
         if own is not None:
             check_runs_on_parts(own, graph, training=True)
         return data
-    return training_data(
+    trained, compress = schema_of(own), own is None or is_plain(own)
+    if reader_for(given.task, graph, trained) is Links:
+        if not isinstance(graph, dgl.DGLGraph) or val is not None or holds_whole_graphs(graph):
+            raise InputError("Links are predicted in one DGLGraph, whose edges are split.")
+        return LinkData.of(graph, given.seed, compress, given.featureless, trained, asked)
+    whole = training_data(
         graph,
         val,
         test,
         seed=given.seed,
-        compress=own is None or is_plain(own),
+        compress=compress,
         featureless=given.featureless,
-        trained=schema_of(own),
+        trained=trained,
         asked=asked,
     )
+    if not holds_whole_graphs(whole.graphs[0].graph):
+        return whole
+    if given.featureless:
+        raise InputError(
+            "An embedding of each node says nothing of a new graph. Leave out featureless."
+        )
+    return GraphsData.of(whole)
 
 
 def _starting_model(folder: str | os.PathLike, model: str | nn.Module | None) -> nn.Module:

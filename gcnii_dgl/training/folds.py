@@ -83,6 +83,8 @@ def _check_may_write(folder: Path, options: Options) -> None:
 def _folds(graph: dgl.DGLGraph, options: Options) -> Iterator[dgl.DGLGraph]:
     """The graph with each fold's split. The data's own test nodes stay out of all of them."""
     labels = reader_for(options.task, graph, Schema()).in_graph(graph, Schema())
+    if labels.kind == "links":
+        raise InputError("--folds divides labels. For links, load the graph with several seeds.")
     strata, masks, count = strata_of(labels), masks_in(graph), options.folds or 0
     if "test" in masks and not has_drawn_split(graph, masks):
         strata[masks["test"].reshape(len(strata), -1).any(1)] = -1

@@ -148,8 +148,9 @@ class Job:
         if data.is_further:
             (tested,) = team.sum(sum(len(each.nodes["test"]) for each in data.having("test")))
             self.progress.say(
-                f"The model was trained before. It is tested on the {tested:,.0f} test nodes that "
-                "it has not been trained or validated on."
+                f"The model was trained before. It is tested on the {tested:,.0f} test "
+                f"{data.subject.replace('links', 'pairs')} that it has not been trained or "
+                "validated on."
             )
         return feed
 

@@ -176,9 +176,7 @@ class Trainer:
                 outputs = call(
                     self.model, batch.graph, batch.feat, batch.edge_weight, batch.known, shared
                 )
-            answers = self.task.readout(outputs, batch.rows)
-            self.task.check_outputs(answers, self.schema)
-            loss = self.task.training_loss(answers, batch.label)
+            loss = self.task.batch_loss(outputs, batch, self.schema)
             objective = loss * (len(batch.rows) / unit)
             if self.consistency:
                 objective = objective + self.consistency.loss(outputs, epoch) / unit

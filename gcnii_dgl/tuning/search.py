@@ -45,7 +45,7 @@ class _Family(NamedTuple):
         defaults, reasons = resolved(
             replace(given, model=model, out=None, resume=False), None, data
         )
-        if model == "resgcnii":
+        if model == "resgcnii" or data.subject != "nodes":
             return cls(defaults, reasons, open_names(given, defaults), {})
         if defaults.consistency is None and consistency_fits(defaults, data):
             defaults = replace(defaults, consistency=0.0)
@@ -61,7 +61,9 @@ class Search:
         unset = Options().recorded()
         self.fixed = {k: v for k, v in given.recorded().items() if v != unset[k]}
         self.progress, self.seed = Progress(given.progress), given.seed
-        self.families = {name: _Family.of(name, given, data) for name in possible_models(given)}
+        self.families = {
+            name: _Family.of(name, given, data) for name in possible_models(given, data.subject)
+        }
         model, family = next(iter(self.families.items()))
         # The first trial is what `fit` would train.
         default = resolved(given, None, data)[0].model if len(self.families) > 1 else model

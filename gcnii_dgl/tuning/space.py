@@ -5,7 +5,7 @@ from typing import Any
 
 import optuna
 
-from gcnii_dgl.config.models import Values
+from gcnii_dgl.config.models import MODELS, Values
 from gcnii_dgl.config.options import Options
 from gcnii_dgl.config.resolved import Settings
 
@@ -43,7 +43,7 @@ _STARTS: tuple[Values, ...] = (
 
 def starts_after(default: str, families: Collection[str]) -> list[Values]:
     """The first trials: the `default` family's own settings, and then the `_STARTS` that apply."""
-    papers = next((name for name in families if name != "resgcnii"), None)
+    papers = next((n for n in families if n != "resgcnii" and not MODELS[n].subject), None)
     starts = [each | {"family": papers} if each["family"] == "gcnii" else each for each in _STARTS]
     first = {"family": default}
     return [first, *(each for each in starts if each != first and each["family"] in families)]
@@ -57,7 +57,9 @@ def open_names(given: Options, defaults: Settings) -> list[str]:
         if getattr(given, name) is None
         and getattr(defaults, name) is not None
         and (name != "label_inputs" or defaults.label_inputs)
-        and (name != "epochs" or defaults.model == "resgcnii")  # Patience ends the others' trials.
+        and (
+            name != "epochs" or defaults.model in ("resgcnii", "links")
+        )  # Patience ends the others' trials.
     ]
 
 

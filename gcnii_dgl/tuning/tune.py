@@ -22,7 +22,7 @@ from gcnii_dgl.runs.run import Run, load_run
 from gcnii_dgl.tasks.table import give_schema
 from gcnii_dgl.tasks.training_data import TrainingData
 from gcnii_dgl.training.checkpoint import Checkpoint
-from gcnii_dgl.training.fit import checked_options, data_for
+from gcnii_dgl.training.fit import checked_options, data_for, joined
 from gcnii_dgl.training.job import scores_on_test
 
 _STUDY = "tuning"
@@ -72,7 +72,7 @@ def tune(
             raise InputError(f"tune takes no {name}. Pass it to fit, with the tuned settings.")
     budget = checked(TuneOptions, {name: options.pop(name, None) for name in vars(TuneOptions())})
     given = checked_options(model, options)
-    data = data_for(graph, val_graphs, test_graphs, None, given)
+    data = data_for(*joined(graph, val_graphs, test_graphs, None, given), None, given)
     with _out_folder(given) as out:
         folder = _study_folder(out, given)
         try:

@@ -9,6 +9,7 @@ LABEL = ("label", "labels", "class", "y", ":label", "_labels")
 SOURCE = (":start_id", "source", "src", "from", "source_id", "src_id", "from_id", "_start")
 TARGET = (":end_id", "target", "dst", "to", "target_id", "dst_id", "to_id", "destination", "_end")
 END_WORDS = {"source", "src", "subject", "head"}, {"target", "dst", "object", "tail"}
+GRAPH = ("graph_id", "graph")
 EDGE_ID = ("id", "edge_id", "eid", "index", "unnamed:_0")
 
 _ID_WORDS = {"id", "uid", "uuid", "guid", "pk"}
@@ -41,6 +42,12 @@ def why_no_feature(name: str) -> str | None:
 def may_be_a_key(name: str) -> bool:
     """True for names like userid and order_no, but also paid and price_index."""
     return name.casefold().rstrip(" .").endswith(_KEY_ENDINGS)
+
+
+def could_name_a_type(name: str) -> bool:
+    """False for an end's role, such as source or friend_id, and for what looks like an id."""
+    words = [word for word in words_of(name) if word != "id"]
+    return bool(words) and not any(each.isdigit() or _ROLES.fullmatch(each) for each in words)
 
 
 def name_two_kinds(first: str, second: str) -> bool:

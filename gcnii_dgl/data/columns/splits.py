@@ -12,7 +12,8 @@ from gcnii_dgl.errors import InputError
 _SPLIT_CELLS = SPLIT_WORDS | dict.fromkeys([*MISSING, "predict", "unlabelled", "unlabeled"], "")
 TRUTH = dict.fromkeys(["true", "yes", "1", "1.0"], True)
 TRUTH |= dict.fromkeys(["false", "no", "0", "0.0", ""], False)
-_ENDS = 0.6, 0.8  # Of the training and the validation nodes, as shares of the labelled ones.
+# Where training and validation end, as shares of the labelled nodes and of the links.
+_NODE_ENDS, LINK_ENDS = (0.6, 0.8), (0.7, 0.8)
 
 
 def read_splits(table: Table, request: Request) -> tuple[Masks, list[int]]:
@@ -45,8 +46,8 @@ def _translated(table: Table, position: int, meanings: dict, expected: str) -> n
 def split_in_time(
     table: Table, rows: np.ndarray, is_labelled: np.ndarray, request: Request
 ) -> Masks:
-    """About 60/20/20 of the labelled nodes, earliest first. Nodes of one time stay together."""
-    options = request.options
+    """The labelled nodes, or the edges, earliest first. Those of one time stay together."""
+    options, ends = request.options, LINK_ENDS if request.is_for_links else _NODE_ENDS
     if options.labels_per_class or request.given("split_column"):
         raise InputError("Give one of --split-by, --split-column and --labels-per-class.")
     position, name = table.position(options.split_by or ""), options.split_by
@@ -56,17 +57,17 @@ def split_in_time(
         times = numbers_in(table, position, options.decimal).values[rows]
     if (lacking := is_labelled & np.isnan(times)).any():
         raise InputError(
-            f"{table.place(rows[lacking.argmax()])}: {name!r} is empty, so the node has no place "
-            "in time. Fill it in, or remove the node's label."
+            f"{table.place(rows[lacking.argmax()])}: {name!r} is empty, so the row has no place in "
+            f"time. Fill it in, or remove the {'edge' if request.is_for_links else 'label'}."
         )
     moments, counts = np.unique(times[is_labelled], return_counts=True)
     if len(moments) < len(SPLITS):
         raise InputError(
-            f"{table.where}: {name!r} has {len(moments)} values on labelled nodes, and a split in "
+            f"{table.where}: {name!r} has {len(moments)} values to split by, and a split in "
             "time needs three. Choose another column, or leave out --split-by."
         )
     shares = counts.cumsum() / counts.sum()
-    last_train = int(np.abs(shares[:-2] - _ENDS[0]).argmin())
-    last_val = last_train + 1 + int(np.abs(shares[last_train + 1 : -1] - _ENDS[1]).argmin())
+    last_train = int(np.abs(shares[:-2] - ends[0]).argmin())
+    last_val = last_train + 1 + int(np.abs(shares[last_train + 1 : -1] - ends[1]).argmin())
     part = moments[[last_train, last_val]].searchsorted(times)
     return {split: is_labelled & (part == index) for index, split in enumerate(SPLITS)}

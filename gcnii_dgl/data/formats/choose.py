@@ -10,7 +10,7 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from gcnii_dgl.data.files import PARTITION_FILE, is_path, reading
-from gcnii_dgl.data.formats import archives, dgl_graphs, frames, matrices, networks
+from gcnii_dgl.data.formats import archives, dgl_graphs, frames, matrices, networks, tu
 from gcnii_dgl.data.formats.csv_dataset import read_csv_dataset
 from gcnii_dgl.data.formats.delimited import read_delimited
 from gcnii_dgl.data.formats.found import Arrays, Request, Tables
@@ -79,6 +79,8 @@ def _read_path(path: Path, request: Request, role: str) -> Arrays | Tables:
     with reading(path, pa.ArrowException, LookupError, TypeError):
         if path.is_dir() and _BY_SUFFIX.get(path.suffix.lower()) == "Parquet":
             return Tables(frames.read_parquet(path))
+        if path.is_dir() and (indicator := next(path.glob(f"*{tu.INDICATOR}"), None)):
+            return tu.read_tu(indicator, request)
         if path.is_dir():
             return read_csv_dataset(path, request)
         file = opened(path, role, request.options.encoding)

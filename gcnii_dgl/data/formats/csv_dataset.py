@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gcnii_dgl.data.columns import names
 from gcnii_dgl.data.files import reading
 from gcnii_dgl.data.formats.delimited import read_delimited
 from gcnii_dgl.data.formats.found import Request, Tables
@@ -44,8 +45,12 @@ def read_csv_dataset(folder: Path, request: Request) -> Tables:
     # A feature file has its rows in the order of the table.
     nodes = nodes if request.options.features is not None else _in_dgls_order(nodes, graphs)
     if "graph" in nodes.roles and len(nodes.ids(nodes.roles["graph"]).unique()) > 1:
-        nodes, edges = map(_with_graphs_in_ids, (nodes, edges))
-    return Tables(edges, _with_vectors(nodes))
+        nodes, edges = map(with_graphs_in_ids, (nodes, edges))
+    label = [request.options.label] if request.options.label else names.LABEL
+    is_of_graphs = request.options.graph_column or nodes.find(None, label) is None
+    has_labels = graphs is not None and graphs.find(None, label) is not None
+    graphs = _with_vectors(graphs) if graphs and has_labels and is_of_graphs else None
+    return Tables(edges, _with_vectors(nodes), graphs)
 
 
 def _in_dgls_order(nodes: Table, graphs: Table | None) -> Table:
@@ -63,7 +68,8 @@ def _in_dgls_order(nodes: Table, graphs: Table | None) -> Table:
     return nodes.reordered(order.to_numpy().astype(np.int64))
 
 
-def _with_graphs_in_ids(table: Table) -> Table:
+def with_graphs_in_ids(table: Table) -> Table:
+    """The table with "<graph>/<node>" in its columns of node ids."""
     if "graph" not in table.roles:
         raise InputError(f"{table.where} has no graph_id, and the nodes are in several graphs.")
     graph, places = table.ids(table.roles["graph"]), (table.roles.get(role) for role in _FIELDS)

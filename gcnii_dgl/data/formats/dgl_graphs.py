@@ -5,12 +5,14 @@ from typing import Any
 import dgl
 
 from gcnii_dgl.data.formats import fields
-from gcnii_dgl.data.formats.found import Arrays, Request
+from gcnii_dgl.data.formats.found import Arrays, Request, edge_split_of
 from gcnii_dgl.data.formats.streams import File
 from gcnii_dgl.data.meaning.features import learns_embeddings
 from gcnii_dgl.data.meaning.inputs import Loaded, check_nodes_keep_their_numbers, were_replaced
+from gcnii_dgl.data.meaning.node_types import TYPE_FIELD
 from gcnii_dgl.data.meaning.origin import Origin, has_drawn_split, ids_of, origin_of, origins_of
 from gcnii_dgl.data.meaning.stamps import ID_FIELD, STAMP_FIELD
+from gcnii_dgl.data.meaning.whole_graphs import GRAPH_FIELD
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation.edges import checked_edges
 
@@ -33,11 +35,14 @@ def from_dgl(data: Any, request: Request, where: str = "The graph") -> Arrays:
     sources, targets = (ends.cpu().numpy() for ends in checked_edges(graph))
     found = Arrays(where, graph.num_nodes(), sources, targets, ids=ids_of(graph))
     keys = {
-        "weight": fields.weight_field(graph.edata, request, where),
+        "weight": read_edge_fields(found, graph.edata, request),
         "label": fields.label_field(graph.ndata, request, where),
     }
-    if keys["weight"]:
-        found.weights = graph.edata[keys["weight"]].float().numpy(force=True)
+    found.fields = {
+        name: graph.ndata[name].numpy(force=True)
+        for name in (TYPE_FIELD, GRAPH_FIELD)
+        if name in graph.ndata
+    }
     if keys["label"] == "label" and origins_of(graph):  # An earlier load has settled their meaning.
         found.labels = request.task.in_graph(graph, schema)
     elif keys["label"]:
@@ -47,7 +52,7 @@ def from_dgl(data: Any, request: Request, where: str = "The graph") -> Arrays:
     found.masks = fields.masks_from(graph.ndata, splits, found.count, where)
     found.is_drawn = has_drawn_split(graph, found.masks)
 
-    used = {ID_FIELD, STAMP_FIELD, keys["label"], *splits.values()}
+    used = {ID_FIELD, STAMP_FIELD, *found.fields, keys["label"], *splits.values()}
     others = {name: graph.ndata[name] for name in graph.ndata if name not in used}
     features = fields.feature_fields(others, found.count, request, where)
     found.feat = fields.side_by_side([others.pop(name) for name in features])
@@ -64,6 +69,17 @@ def from_dgl(data: Any, request: Request, where: str = "The graph") -> Arrays:
         notes={"ignored fields": [*others, *(key for key in graph.edata if key != keys["weight"])]},
     )
     return found
+
+
+def read_edge_fields(found: Arrays, edata: Any, request: Request) -> str | None:
+    """Give the graph these edges' weights and, for links, their split. Name the weights."""
+    if name := fields.weight_field(edata, request, found.where):
+        found.weights = edata[name].float().numpy(force=True)
+    if request.is_for_links:
+        splits = fields.split_fields(edata, request, found.where)
+        masks = fields.masks_from(edata, splits, len(found.sources), found.where)
+        found.edge_split = edge_split_of(masks)
+    return name
 
 
 def _only_graph(data: Any, where: str) -> dgl.DGLGraph:

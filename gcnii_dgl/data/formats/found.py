@@ -1,6 +1,6 @@
 """What a reader is asked for, and the two forms in which it hands over a graph."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,13 +9,19 @@ from gcnii_dgl.data.formats.table import Table
 from gcnii_dgl.data.meaning.labels import Labels
 from gcnii_dgl.data.meaning.origin import Origin
 from gcnii_dgl.data.meaning.schema import Schema
-from gcnii_dgl.data.meaning.splits import Masks
+from gcnii_dgl.data.meaning.splits import SPLITS, Masks
 from gcnii_dgl.data.options import DataOptions
+from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation.partitioned import WholeOrPart
+
+UNMARKED = len(SPLITS)  # In `Arrays.edge_split`, an edge that the data puts in no split.
 
 
 class LabelReader(Protocol):
     """How a task reads its labels. `Task` describes each method."""
+
+    @property
+    def name(self) -> str: ...
 
     def unlabelled(self, count: int) -> Labels: ...
 
@@ -40,6 +46,16 @@ class Request(NamedTuple):
     options: DataOptions = DataOptions()
     remembered: frozenset[str] = frozenset()  # Options from a model, which new data may not need.
     schema: Schema = Schema()  # Of the model that the data is read for.
+
+    @property
+    def is_for_links(self) -> bool:
+        """Whether the edges are what is split and predicted."""
+        return self.task.name == "links"
+
+    def of_nodes(self) -> "Request":
+        """The request for a node table, which has no split where the edges have it."""
+        unsplit = replace(self.options, split_by=None, split_column=None)
+        return self._replace(options=unsplit) if self.is_for_links else self
 
     def given(self, name: str) -> Any:
         """An option's value if the caller gave it, and else None."""
@@ -67,6 +83,8 @@ class Arrays:
     directed: bool = False  # Unless the options say otherwise.
     ids: np.ndarray | None = None  # Text or numbers. Without them, the nodes' own numbers serve.
     is_drawn: bool = False  # The masks are from an earlier `load_graph`, not the data's own.
+    edge_split: np.ndarray | None = None  # For links, each edge's position in `SPLITS`.
+    fields: dict[str, np.ndarray] = field(default_factory=dict)  # More for `ndata`.
 
 
 class Tables(NamedTuple):
@@ -74,3 +92,13 @@ class Tables(NamedTuple):
 
     edges: Table
     nodes: Table | None = None
+    graphs: Table | None = None  # With a label for each of many graphs.
+
+
+def edge_split_of(masks: Masks) -> np.ndarray | None:
+    """For each edge, the first split whose mask has it."""
+    if not masks:
+        return None
+    if any(mask.ndim != 1 for mask in masks.values()):
+        raise InputError("The edges have several splits. Keep one column of each mask.")
+    return np.select([masks.get(split, np.False_) for split in SPLITS], range(UNMARKED), UNMARKED)

@@ -11,9 +11,11 @@ from gcnii_dgl.data.columns.features import Columns
 from gcnii_dgl.data.formats.feature_files import source_of
 from gcnii_dgl.data.formats.found import Arrays, Request
 from gcnii_dgl.data.meaning.features import Joined, Source, learns_embeddings
+from gcnii_dgl.data.meaning.node_types import TYPE_FIELD, sides_of
 from gcnii_dgl.data.meaning.origin import stamp
 from gcnii_dgl.data.meaning.schema import Schema
-from gcnii_dgl.data.meaning.splits import choose_split, count_splits
+from gcnii_dgl.data.meaning.splits import SPLITS, choose_split, count_splits
+from gcnii_dgl.data.meaning.whole_graphs import GRAPH_FIELD, mark_as_batch, run_starts
 from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.launch import compiled
@@ -51,6 +53,7 @@ def assemble(found: Arrays, request: Request) -> dgl.DGLGraph:
             "new features in the same way, and pass them with --features."
         )
     graph.ndata["feat"] = source.encode(encoding)
+    _write_fields(graph, found, request)
 
     labels = found.labels or request.task.unlabelled(found.count)
     for name, values in {"label": labels.values, **found.masks}.items():
@@ -82,6 +85,12 @@ def assemble(found: Arrays, request: Request) -> dgl.DGLGraph:
     )
     stamp(graph, origin, ids, labels, is_drawn)
     return graph
+
+
+def _write_fields(graph: dgl.DGLGraph, found: Arrays, request: Request) -> None:
+    sides = sides_of(found.sources, found.targets, found.count) if request.is_for_links else None
+    fields = ({} if sides is None else {TYPE_FIELD: sides}) | found.fields
+    graph.ndata.update({name: torch.from_numpy(values) for name, values in fields.items()})
 
 
 def _given(options: DataOptions, names: tuple[str, ...]) -> dict[str, Any]:
@@ -128,12 +137,23 @@ def _structure(found: Arrays, directed: bool) -> dgl.DGLGraph:
         except InputError as error:
             raise InputError(f"{found.where}: {error}") from None
         weights = weights.ravel()
+    split = None if found.edge_split is None else -found.edge_split
     if not directed:
+        # A link that is listed twice is in the earlier of its splits.
+        split = None if split is None else _undirected(sources, targets, split)[2]
         sources, targets, weights = _undirected(sources, targets, weights)
+    if (owners := found.fields.get(GRAPH_FIELD)) is not None:  # As `dgl.batch` orders them.
+        order = owners[targets].argsort(kind="stable")
+        sources, targets = sources[order], targets[order]
+        weights = None if weights is None else weights[order]
     pair = tuple(torch.from_numpy(np.require(e, np.int64, ["C", "W"])) for e in (sources, targets))
     graph = dgl.graph(pair, num_nodes=found.count)
     if weights is not None:
         graph.edata["weight"] = torch.from_numpy(weights)
+    for number, name in enumerate(() if split is None else SPLITS):
+        graph.edata[f"{name}_mask"] = torch.from_numpy(np.asarray(split) == -number)
+    if owners is not None:
+        mark_as_batch(graph, np.diff(run_starts(owners), append=found.count))
     return graph
 
 

@@ -104,8 +104,9 @@ def _check_one_kind(edges: Table, options: DataOptions) -> None:
     if len(shared := sources.filter(pc.is_in(sources, targets))):
         raise InputError(
             f"{edges.where}: {first!r} and {second!r} seem to be two kinds of node, and both have "
-            f"the id {shared[0].as_py()!r}. Give each kind ids of its own, such as u1 and i1. If "
-            "an id means the same node in both, use --one-node-type."
+            f"the id {shared[0].as_py()!r}. Name the node table's type, as in --nodes "
+            f"{(words_of(first) or ['user'])[0]}=FILE, or use --task links. If an "
+            "id means the same node in both, use --one-node-type."
         )
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcnii_dgl.data.formats.found import Arrays, Request
+from gcnii_dgl.data.columns.splits import read_splits, split_in_time
+from gcnii_dgl.data.formats.found import Arrays, Request, edge_split_of
 from gcnii_dgl.data.formats.table import Table, is_nested, key_of
 from gcnii_dgl.data.graph import edge_table, node_table
 from gcnii_dgl.data.graph.lookup import numbers_of
@@ -15,19 +16,18 @@ from gcnii_dgl.progress import announce
 
 
 def from_tables(edges: Table, nodes: Table | None, request: Request) -> Arrays:
-    options = request.options
     announce("Reading the ids of", len(edges), "edges")
     known = None if nodes is None else _possible_ids(nodes, request)
-    edges = edge_table.with_header_settled(edges, options, known)
+    edges = edge_table.with_header_settled(edges, request.options, known)
     edges = edge_table.with_roles_settled(edges, request)
     chunks = (edges.ids(edges.roles[role]).chunks for role in ("source", "target"))
     ends = pa.chunked_array([chunk for each in chunks for chunk in each], pa.string())
     if nodes is None:
-        ids, no_edges = _sorted_ids(ends), np.empty(0, int)
+        ids, no_edges = sorted_ids(ends), np.empty(0, int)
         found = Arrays(edges.where, len(ids), no_edges, no_edges, ids=ids.to_numpy(False))
     else:
         nodes = node_table.with_ids_settled(nodes, ends, request)
-        found, ids = node_table.read_nodes(nodes, request)
+        found, ids = node_table.read_nodes(nodes, request.of_nodes())
     numbers = numbers_of(ends, ids)
     if nodes is not None and len(unknown := np.flatnonzero(numbers < 0)):
         first = int(unknown[(unknown % len(edges)).argmin()])
@@ -35,17 +35,31 @@ def from_tables(edges: Table, nodes: Table | None, request: Request) -> Arrays:
         raise _unknown_node(place, ends[first].as_py(), nodes, ends, len(unknown))
     found.sources, found.targets = np.split(numbers, 2)
     _check_last_row(found, ids[-1].as_py() if len(ids) else "")
+    read_edge_columns(found, edges, request)
+    return found
 
+
+def read_edge_columns(found: Arrays, edges: Table, request: Request) -> None:
+    """Give the graph the table's weights and, for links, its split."""
+    options = request.options
     used = {role: edges.names[position] for role, position in edges.roles.items()}
     # New data may leave out the header, so only the names that the user chose are kept.
     reading = {role: getattr(options, role) for role in used if getattr(options, role)}
     if "weight" in used:
         found.weights, has_commas = edge_table.read_weights(edges, request)
         reading |= {"weight": used["weight"]} | ({"weight_decimal": ","} if has_commas else {})
+    if request.is_for_links:
+        masks, columns = read_splits(edges, request)
+        if name := request.name_in("split_by", edges):
+            masks = split_in_time(edges, np.arange(len(edges)), np.ones(len(edges), bool), request)
+            reading["split_by"], columns = name, [edges.position(name)]
+        elif name := request.name_in("split_column", edges):
+            reading["split_column"] = name
+        found.edge_split = edge_split_of(masks)
+        used |= {"split": edges.names[columns[0]]} if columns else {}
     found.origin.reading.update(reading)
-    others = [name for at, name in enumerate(edges.names) if at not in edges.roles.values()]
+    others = [name for name in edges.names if name not in used.values()]
     found.origin.notes.update({"edge columns": used, "ignored edge columns": others})
-    return found
 
 
 def with_node_table(matrix: Arrays, nodes: Table, request: Request) -> Arrays:
@@ -56,7 +70,7 @@ def with_node_table(matrix: Arrays, nodes: Table, request: Request) -> Arrays:
     has_names = matrix.ids is not None and matrix.ids.dtype == object
     own = _as_text(matrix.ids if has_names else np.arange(matrix.count))
     nodes = node_table.with_ids_settled(nodes, own, request)
-    found, ids = node_table.read_nodes(nodes, request)
+    found, ids = node_table.read_nodes(nodes, request.of_nodes())
     numbers = numbers_of(own, ids)
     if numbers.min(initial=0) < 0 and not has_names:
         from_one = numbers_of(_as_text(np.arange(1, matrix.count + 1)), ids)
@@ -98,7 +112,7 @@ def _check_last_row(found: Arrays, last_id: str) -> None:
         )
 
 
-def _sorted_ids(ends: pa.ChunkedArray) -> pa.Array:
+def sorted_ids(ends: pa.ChunkedArray) -> pa.Array:
     """The distinct ids. Whole numbers sort as numbers, which is the order of a matrix's rows."""
     ids = ends.unique()
     table = pa.table({"length": pc.binary_length(ids), "id": ids})

@@ -22,6 +22,11 @@ def encoded_width(encoding: Any) -> int:
             return sum(map(_column_width, columns))
         case {"kind": "joined", "parts": [first, second]}:
             return encoded_width(first) + encoded_width(second)
+        case {"kind": "typed", "types": types, "parts": list(parts)} if are_texts(types):
+            if len(types) == len(parts):
+                return len(parts) + sum(encoded_width(part) for part in parts if part is not None)
+        case {"kind": "nothing"}:
+            return 1
     raise ValueError("its features are malformed. Copy it again.")
 
 

@@ -26,6 +26,8 @@ _KINDS = {
     "embedding": "no features",
     "columns": "the node table's columns",
     "joined": "the node table's columns and a feature file",
+    "typed": "several node types",
+    "nothing": "no features",
 }
 _LOST_DIGITS = 1 << 12  # Values this many times their spread have few digits left in float32.
 

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gcnii_dgl.data.meaning.stamps import mixed
+
 _SAMPLED_ELEMENTS = 1 << 26
 
 
@@ -32,10 +34,7 @@ def edges_key(sources: Tensor, targets: Tensor) -> int:
     """A hash of the numbered edges between different nodes, in any order."""
     first, second = (ends[sources != targets].numpy(force=True) for ends in (sources, targets))
     pairs = (first.astype(np.uint64) << np.uint64(32)) + second.astype(np.uint64)
-    for _ in range(2):
-        pairs *= np.uint64(0x9E3779B97F4A7C15)
-        pairs ^= pairs >> np.uint64(29)
-    return int(pairs.sum())
+    return int(mixed(pairs).sum())
 
 
 def narrowed(graph: dgl.DGLGraph) -> dgl.DGLGraph:

@@ -1,7 +1,7 @@
 """What this package needs to know of a graph's labels. Each task has its own kind of them."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -62,6 +62,13 @@ class Labels(ABC):
     def classes(self) -> np.ndarray | None:
         """Each node's one class, or -1. None for labels that do not put nodes into classes."""
         return None
+
+    def placed(self, nodes: np.ndarray, count: int) -> "Labels":
+        """These labels on some of `count` nodes, where the others have none."""
+        is_numbers = self.values.dtype.kind == "f"
+        values = np.full((count, *self.values.shape[1:]), np.nan if is_numbers else -1)
+        values[nodes] = self.values
+        return replace(self, values=values.astype(self.values.dtype))
 
     def arranged(self, is_learned: np.ndarray, schema: "Schema") -> "Labels":
         """The labels in the order of a model's outputs. Only `is_learned` nodes may shape it."""

@@ -21,6 +21,7 @@ from gcnii_dgl.data.meaning import stamps
 from gcnii_dgl.data.meaning.labels import Labels
 from gcnii_dgl.data.meaning.splits import Masks, masks_in
 from gcnii_dgl.data.meaning.stamps import ID_FIELD, STAMP_FIELD, key_of_json, stamps_of
+from gcnii_dgl.data.meaning.whole_graphs import content_keys, holds_whole_graphs
 from gcnii_dgl.propagation.partitioned import WholeOrPart
 
 Encoding = dict[str, Any]
@@ -172,7 +173,12 @@ def ids_of(graph: WholeOrPart, nodes: np.ndarray | slice = slice(None)) -> np.nd
 
 
 def possible_ids(graph: WholeOrPart) -> list[np.ndarray]:
-    """`ids_of`, but first, for a cut graph without ids, the numbers that its nodes had before."""
+    """`ids_of`, but first, for a cut graph without ids, the numbers that its nodes had before.
+
+    Whole graphs whose ids are mere places in a list are known by what they hold.
+    """
+    if holds_whole_graphs(graph) and ids_of(graph, np.arange(1)).dtype.kind == "i":
+        return [content_keys(graph)]
     is_cut = ID_FIELD not in graph.ndata and dgl.NID in graph.ndata
     return [*([graph.ndata[dgl.NID].long().numpy(force=True)] if is_cut else []), ids_of(graph)]
 

@@ -30,7 +30,7 @@ def _distinct(hashes: np.ndarray) -> np.ndarray:
     return ordered[np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)]]
 
 
-def _is_in(hashes: np.ndarray, among: np.ndarray) -> np.ndarray:
+def is_in(hashes: np.ndarray, among: np.ndarray) -> np.ndarray:
     """As `np.isin`, which calls that `unique`."""
     found = pc.is_in(pa.array(hashes.ravel()), pa.array(among))
     return found.to_numpy(zero_copy_only=False).reshape(hashes.shape)
@@ -64,14 +64,14 @@ class Seen:
         used = np.stack([np.sort(np.resize(row, max(map(len, rows)))) for row in rows])
         trained = _distinct(np.concatenate([each.trained for each in several]))
         tested = _distinct(np.concatenate([each.tested for each in several]))
-        return cls(used, trained, tested[~_is_in(tested, used[0])])
+        return cls(used, trained, tested[~is_in(tested, used[0])])
 
     def among(self, ids: np.ndarray, labels: Labels) -> np.ndarray:
         """A mask of the labelled nodes that the model was trained or validated on."""
         nodes = np.flatnonzero(labels.known)
         hashes, mask = _hashes(ids, labels, nodes), np.zeros(len(ids), bool)
         if self._are_its_nodes(hashes):
-            mask[nodes] = _is_in(hashes[0], self.used[0])
+            mask[nodes] = is_in(hashes[0], self.used[0])
         return mask
 
     def shown_and_met(self, ids: np.ndarray, labels: Labels) -> np.ndarray:
@@ -79,20 +79,20 @@ class Seen:
         nodes = np.flatnonzero(labels.known)
         hashes, masks = _hashes(ids, labels, nodes), np.zeros((2, len(ids)), bool)
         if self._are_its_nodes(hashes):
-            masks[0, nodes] = _is_in(hashes[0], self.shown)
-            masks[1, nodes] = _is_in(hashes[0], np.concatenate([self.used[0], self.tested]))
+            masks[0, nodes] = is_in(hashes[0], self.shown)
+            masks[1, nodes] = is_in(hashes[0], np.concatenate([self.used[0], self.tested]))
         return masks
 
     def _are_its_nodes(self, hashes: np.ndarray) -> bool:
         """Ids may match by chance, as 0, 1, 2 do. They count if labels agree far beyond chance."""
-        same_id, same_label = map(_is_in, hashes, self.used)
+        same_id, same_label = map(is_in, hashes, self.used)
         if not same_id.any():
             return False
         labels, counts = np.unique((hashes[1] - hashes[0])[same_id], return_counts=True)
         commonest = counts.argsort()[-_COMPARED_LABELS:]
         # How often each of these labels occurs among the model's own nodes.
         some = self.used[0, :: 1 + self.used.shape[1] // _COMPARED_NODES]
-        shares = _is_in(labels[commonest, None] + some, self.used[1]).mean(1)
+        shares = is_in(labels[commonest, None] + some, self.used[1]).mean(1)
         chance = shares @ counts[commonest] / counts.sum()
         return bool(same_label[same_id].mean() >= (1 + chance) / 2)
 
@@ -116,7 +116,7 @@ class Seen:
             return masks  # Another graph, whose nodes are merely numbered alike.
         used, trained, tested = found = np.zeros((3, len(ids)), bool)
         for mask, known in zip(found, (self.used[0], self.trained, self.tested), strict=True):
-            mask[nodes] = _is_in(hashes[0], known)
+            mask[nodes] = is_in(hashes[0], known)
         train, val, test = (masks.get(split, np.zeros(len(ids), bool)) for split in SPLITS)
         if is_drawn and self.trained.size:
             new = ~(used | tested)

@@ -24,13 +24,14 @@ Masks = dict[str, np.ndarray]
 _VALIDATION_PER_CLASS = 30
 
 
-def masks_in(graph: WholeOrPart) -> Masks:
-    """The masks in a graph's `ndata`, under any of their usual names."""
+def masks_in(graph: WholeOrPart, view: str = "ndata") -> Masks:
+    """The masks in a graph's `ndata` or `edata`, under any of their usual names."""
+    fields = getattr(graph, view)
     return {
-        split: graph.ndata[key].bool().numpy(force=True)
+        split: fields[key].bool().numpy(force=True)
         for split, keys in MASK_NAMES.items()
         for key in reversed(keys)
-        if key in graph.ndata
+        if key in fields
     }
 
 

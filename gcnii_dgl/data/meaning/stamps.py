@@ -50,6 +50,15 @@ def text_hashes(texts: Iterable) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<i8")
 
 
+def mixed(*numbers: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each sum of these whole numbers. Saved runs hold these too."""
+    bits: Any = sum(each.astype(np.uint64) for each in numbers)
+    for _ in range(2):
+        bits *= np.uint64(0x9E3779B97F4A7C15)
+        bits ^= bits >> np.uint64(29)
+    return np.asarray(bits)
+
+
 def stamps_of(graph: WholeOrPart) -> np.ndarray:
     """A `STAMP` record for each node, all zeros where `load_graph` did not make the node."""
     if STAMP_FIELD not in graph.ndata:

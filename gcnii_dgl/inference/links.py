@@ -1,0 +1,187 @@
+"""Scores for given links, each node's best new ones, and how well a model ranks held-out links."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import dgl
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gcnii_dgl.batching.inference import infer
+from gcnii_dgl.data.meaning.inputs import weights_for
+from gcnii_dgl.data.meaning.pairs import Pairs
+from gcnii_dgl.data.meaning.schema import schema_of
+from gcnii_dgl.errors import InputError, check_range
+from gcnii_dgl.inference.identities import id_columns
+from gcnii_dgl.inference.prediction import Nodes, evaluating, inputs_as_trained, wanted_nodes
+from gcnii_dgl.loading import as_one_graph
+from gcnii_dgl.progress import reported
+from gcnii_dgl.tasks.link_data import TEST, VAL, SplitLinks, types_of
+from gcnii_dgl.tasks.links import Links
+from gcnii_dgl.tasks.number_labels import NumberLabels
+from gcnii_dgl.tasks.table import task_in
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SCORES_AT_A_TIME, _LEAST_ROWS = 1 << 24, 32
+
+
+def _task_of(model: nn.Module) -> Links:
+    if not isinstance(task := task_in(schema_of(model)), Links):
+        raise InputError("This model was not trained for links. Use fit(graph, task='links').")
+    return task
+
+
+def _links_in(model: nn.Module, graph: dgl.DGLGraph) -> Pairs:
+    if not isinstance(graph, dgl.DGLGraph):
+        raise InputError(f"Expected a whole DGLGraph, not {type(graph).__name__}. See load_graph.")
+    return Pairs.of(graph, weights_for(schema_of(model), graph))
+
+
+def _outputs(
+    model: nn.Module, graph: dgl.DGLGraph, links: Pairs, batch_size: int | None = None
+) -> Tensor:
+    """Every node's outputs when only these links are messages."""
+    features, (messages, weights) = inputs_as_trained(model, graph)[0], links.messages()
+    with evaluating(model):
+        return infer(model, messages, features, weights, batch_size)
+
+
+def score_links(model: nn.Module, graph: dgl.DGLGraph, pairs: Any) -> Tensor:
+    """A score for each row of `pairs`, which holds two node numbers. Higher is likelier.
+
+    Any of these pairs that the graph links are hidden from the model, in both directions. In a
+    heterograph, the numbers are those of the source and the target type of its first relation.
+
+    Example:
+        >>> from gcnii_dgl import fit, load_graph
+        >>> graph = load_graph(task="links")
+        >>> score_links(fit(graph, epochs=5).model, graph, [(0, 1), (0, 2)]).shape
+        torch.Size([2])
+    """
+    task, joint = _task_of(model), as_one_graph(graph, schema_of(model))
+    links, ends = (
+        _links_in(model, joint),
+        np.asarray(pairs.cpu() if isinstance(pairs, Tensor) else pairs),
+    )
+    starts, counts = _numbering(graph, schema_of(model).reading.get("node_types", []))
+    if not ends.size:
+        return torch.empty(0)
+    if (
+        ends.shape[1:] != (2,)
+        or ends.dtype.kind not in "iu"
+        or ((ends < 0) | (ends >= counts)).any()
+    ):
+        raise InputError(
+            f"pairs must have a row for each pair, with a source from 0 to {counts[0] - 1} and a "
+            f"target from 0 to {counts[1] - 1}. node_numbers(graph, ids) gives the numbers of ids."
+        )
+    ends, is_shown = ends.astype(np.int64) + starts, np.ones(len(links) + 1, bool)
+    is_shown[links.places(*ends.T)] = False
+    return task.readout(_outputs(model, joint, links[is_shown[:-1]]), torch.from_numpy(ends)).cpu()
+
+
+def _numbering(graph: dgl.DGLGraph, order: list[str]) -> tuple[list[int], list[int]]:
+    """Where the sources' and the targets' numbers start in the joint graph, and their counts."""
+    if graph.is_homogeneous:
+        return [0, 0], [graph.num_nodes()] * 2
+    ends = graph.canonical_etypes[0][::2]
+    if any({source, target} != set(ends) for source, _, target in graph.canonical_etypes):
+        raise InputError(
+            "The graph links several pairs of types. Join it with load_graph(graph, like=model), "
+            "and get the pairs from node_numbers, with ids such as 'user:7'."
+        )
+    starts = [sum(map(graph.num_nodes, order[: order.index(name)])) for name in ends]
+    return starts, list(map(graph.num_nodes, ends))
+
+
+def recommend(
+    model: nn.Module, graph: dgl.DGLGraph, top: int = 10, *, nodes: Nodes | None = None
+) -> "pd.DataFrame":
+    """Each node's `top` likeliest new links, best first, in the columns id, other and score.
+
+    A node is offered only nodes of the types that its own type has links to. With several types,
+    the columns type and other_type name them. `nodes` is as for `predict`.
+
+    Example:
+        >>> from gcnii_dgl import fit, load_graph
+        >>> graph = load_graph(task="links")
+        >>> recommend(fit(graph, epochs=5).model, graph, top=3, nodes=[7]).columns.tolist()
+        ['id', 'other', 'score']
+    """
+    import pandas as pd
+
+    check_range("top", top, 1, whole=True)
+    task, graph = _task_of(model), as_one_graph(graph, schema_of(model))
+    links = _links_in(model, graph)
+    wanted = np.arange(graph.num_nodes())[wanted_nodes(nodes, graph)]
+    roles = task.roles(_outputs(model, graph, links))
+    edges = links.edges() if task.outputs > 1 else np.vstack([links.ends, links.ends[:, ::-1]])
+    found = [(wanted[:0], wanted[:0], np.empty(0, np.float32))]
+    found += _best(*roles, edges, types_of(graph), wanted, top)
+    places, others, scores = map(np.concatenate, zip(*found, strict=True))
+    order = places.argsort(kind="stable")
+    own, other = (
+        id_columns(model, graph, wanted[places[order]]),
+        id_columns(model, graph, others[order]),
+    )
+    other = {"other" if name == "id" else f"other_{name}": each for name, each in other.items()}
+    return pd.DataFrame(own | other | {"score": scores[order]})
+
+
+def _best(
+    sources: Tensor,
+    targets: Tensor,
+    edges: np.ndarray,
+    types: np.ndarray,
+    wanted: np.ndarray,
+    top: int,
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Places in `wanted`, other nodes and their scores, from a few rows of all scores at a time."""
+    import scipy.sparse as sp
+
+    count = len(types)
+    taken = sp.csr_matrix((np.ones(len(edges), bool), edges.T), (count, count)) + sp.eye(
+        count, dtype=bool
+    )
+    for own in np.unique(types[wanted]):
+        offered = np.flatnonzero(
+            np.isin(types, np.unique(types[edges[types[edges[:, 0]] == own, 1]]))
+        )
+        if not len(offered):
+            continue
+        places, rivals, barred = (
+            np.flatnonzero(types[wanted] == own),
+            targets[offered].T,
+            taken[:, offered],
+        )
+        rows = max(_LEAST_ROWS, _SCORES_AT_A_TIME // len(offered))
+        scores = sources.new_empty(min(rows, len(places)), len(offered))
+        for some in reported(np.array_split(places, -(-len(places) // rows)), "batches of nodes"):
+            block = torch.mm(sources[wanted[some]], rivals, out=scores[: len(some)])
+            block[
+                tuple(torch.from_numpy(each).long() for each in barred[wanted[some]].nonzero())
+            ] = -torch.inf
+            values, columns = (each.cpu().numpy() for each in block.topk(min(top, len(offered))))
+            is_new = values > -np.inf
+            yield some.repeat(is_new.sum(1)), offered[columns[is_new]], values[is_new]
+
+
+def evaluate_links(
+    model: nn.Module, graph: dgl.DGLGraph, batch_size: int | None, subset: str
+) -> dict[str, Any]:
+    """The scores on the links of a split that the model has not learned from."""
+    if subset not in ("unseen", "val", "test"):
+        raise InputError("A link is scored only while it is held out. Use unseen, val or test.")
+    task, which, schema = _task_of(model), VAL if subset == "val" else TEST, schema_of(model)
+    _links_in(model, graph)
+    split = SplitLinks(graph, schema, weights_for(schema, graph))
+    pairs, label = split.scored(which, task.outputs > 1)
+    about = "validation links" if which == VAL else "test links"
+    if not len(pairs):
+        raise InputError(f"The graph has no {about} that the model was not trained on.")
+    scores = task.readout(_outputs(model, graph, split.before(which), batch_size), pairs).cpu()
+    figures = {"links": int(label[:, 0].sum()), "subset": about, "metric": task.title(task.metric)}
+    return figures | task.report(scores, NumberLabels(label.numpy()))

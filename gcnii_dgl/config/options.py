@@ -169,8 +169,11 @@ def possible_models(options: Options, subject: str | None = None) -> list[str]:
     `subject` is what the data asks to predict, once that is known.
     """
     own = [name for name, entry in MODELS.items() if subject and entry.subject == subject]
-    models = [options.model] if options.model else own or list(DEFAULT_MODELS)
-    if subject and (made_for := MODELS[models[0]].subject) not in (None, subject):
+    is_open = options.model is None or (options.model, subject) == ("gcnii", "links")
+    models = own or list(DEFAULT_MODELS) if is_open else [str(options.model)]
+    # Models of nodes serve whole graphs by their mean, but their outputs make poor link scores.
+    made_for = MODELS[models[0]].subject or ("nodes" if subject == "links" else subject)
+    if subject and made_for != subject:
         raise InputError(
             f"The model {models[0]} predicts {made_for}, not {subject}. Leave out --model."
         )

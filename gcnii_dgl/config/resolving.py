@@ -31,6 +31,7 @@ def resolved(
     models, traits = possible_models(options, data.subject) if own is None else [name_of(own)], None
     if own is None:
         check_first_layer_fits(options, data)
+    options = replace(options, model=models[0]) if own is None and options.model else options
     values = published(models[0], data.origin.name, data.origin.fully_supervised)
     if values is None:
         values, traits = _ruled(options, models, own is None, data)
@@ -67,8 +68,8 @@ def _ruled(
     model = rules.model_for(traits) if models[1:] and not options.consistency else models[0]
     entry = MODELS[model]
     extra: Values = {"scale_features": True} if is_built else {}
-    if entry.subject or data.subject == "links":
-        ruled = rules.for_links(traits) if data.subject == "links" else rules.for_graphs(traits)
+    if entry.subject:
+        ruled = rules.for_links(traits) if entry.subject == "links" else rules.for_graphs(traits)
     elif entry.family == "resgcnii":
         traits = with_distance(traits, data) if is_built and not options.layers else traits
         ruled = rules.for_resgcnii(traits, options)
@@ -83,7 +84,7 @@ def _ruled(
             extra["consistency"] = 1.0
     is_one = len(data.graphs) == 1 and data.subject == "nodes"
     ruled["label_inputs"] = is_one and not options.consistency
-    ruled["keep_best"] = data.task.keep_best
+    ruled["keep_best"] = data.keep_best
     values = {name: ruled.get(name, value) for name, value in entry.settings.items()}
     return {"model": model} | values | extra, traits
 

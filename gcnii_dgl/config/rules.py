@@ -120,17 +120,13 @@ def for_resgcnii(traits: Traits, given: Options) -> Values:
 
 
 def for_links(traits: Traits) -> Values:
-    """Dropout matters where links are few. The loss falls for longer where they are many."""
+    """Dropout matters where links are few."""
     is_small = traits.labels < _MANY_LINKS
     return {
         "hidden": 256 if is_small else 128,
         "dropout": 0.0 if traits.features < _NARROW else 0.6 if is_small else 0.3,
-        "epochs": 100,
         "lr": 0.004,
-        "schedule": "decay",
         "validate_every": 5,
-        "weight_decay": 0.0,
-        "layer_decay": 0.0,
     }
 
 

@@ -48,7 +48,8 @@ def traits_of(data: TrainingData) -> Traits:
 def with_probe(traits: Traits, data: TrainingData) -> Traits:
     if data.stored_traits or learns_embeddings(data.schema.encoding):
         return traits
-    explained, likeness = _probed(_most_labelled(data), data.scaling, data.task)
+    probe = Probe(one := _most_labelled(data), data.scaling, data.task)
+    explained, likeness = probe.explained(one.edge_weight), _likeness(probe.own, one)
     return replace(traits, explained=explained, likeness=likeness)
 
 
@@ -66,22 +67,25 @@ def _most_labelled(data: TrainingData) -> LabelledGraph:
     return max(data.having("train"), key=lambda each: len(each.nodes["train"]))
 
 
-@torch.no_grad()
-def _probed(
-    data: LabelledGraph, scaling: FeatureScaling, task: Task
-) -> tuple[dict[str, float], float]:
-    """The traits `explained` and `likeness`, which need no edges between labelled nodes."""
-    nodes = data.nodes["train"]
-    nodes = nodes[np.random.default_rng(0).permutation(len(nodes))[:_PROBED_LABELS]]
-    label = task.probed(data.label[nodes])
-    propagate = propagation_of(data.graph, data.edge_weight)
-    own = far = _principal_components(data.features, scaling)
-    for _ in range(_FAR_HOPS):
-        far = propagate(far, scale=1 - _FAR_ALPHA, add=own, add_scale=_FAR_ALPHA)
-    near = propagate(own)
-    views = {"own": own, "one_hop": near, "two_hops": propagate(near), "far": far}
-    fits = {name: _left_out_fit(view[nodes].numpy(), label) for name, view in views.items()}
-    return fits, _likeness(own, data)
+class Probe:
+    """Linear fits to the training labels, which need no edges between labelled nodes."""
+
+    @torch.no_grad()
+    def __init__(self, data: LabelledGraph, scaling: FeatureScaling, task: Task) -> None:
+        nodes = data.nodes["train"]
+        self.nodes = nodes[np.random.default_rng(0).permutation(len(nodes))[:_PROBED_LABELS]]
+        self.graph, self.label = data.graph, task.probed(data.label[self.nodes])
+        self.own = _principal_components(data.features, scaling)
+
+    @torch.no_grad()
+    def explained(self, edge_weight: Tensor | None) -> dict[str, float]:
+        """The trait of that name."""
+        propagate, own, far = propagation_of(self.graph, edge_weight), self.own, self.own
+        for _ in range(_FAR_HOPS):
+            far = propagate(far, scale=1 - _FAR_ALPHA, add=own, add_scale=_FAR_ALPHA)
+        near = propagate(own)
+        views = {"own": own, "one_hop": near, "two_hops": propagate(near), "far": far}
+        return {k: _left_out_fit(view[self.nodes].numpy(), self.label) for k, view in views.items()}
 
 
 def _likeness(rows: Tensor, data: LabelledGraph) -> float:

@@ -87,10 +87,9 @@ def _was_changed(module: nn.Module) -> bool:
 
 
 def _has_forward_hooks(module: nn.Module) -> bool:
-    hooks = module._forward_hooks
-    return bool(
-        module._forward_pre_hooks
-        or (hooks and any(hook not in UNIT_HOOKS for hook in hooks.values()))
+    before, after = module._forward_pre_hooks, module._forward_hooks
+    return bool(before or after) and any(
+        hook not in UNIT_HOOKS for hook in (*before.values(), *after.values())
     )
 
 

@@ -12,6 +12,7 @@ from gcnii_dgl.nn.linear import DropoutLinear
 from gcnii_dgl.nn.resgcnii import ResGCNII
 
 _HEAD_DROPOUT = 0.2
+_DEGREE_GAIN = 5  # A graph's label often follows its shape, which the features would drown.
 
 
 def sums_by_graph(rows: Tensor, sizes: Tensor) -> Tensor:
@@ -51,6 +52,10 @@ class PooledGCNII(ResGCNII):
         self.usual_nodes, self.recompute = usual_nodes, recompute
         self.pooled = DropoutLinear(3 * hidden_feats, hidden_feats, 0.0)
         self.output.dropout = _HEAD_DROPOUT
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.degree_weight.data *= _DEGREE_GAIN
 
     def embed(
         self, graph: Graphs, feat: Tensor, edge_weight: Weights = None, known: Any = None

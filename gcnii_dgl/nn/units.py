@@ -1,6 +1,6 @@
 """A model for regression computes standardised numbers, and a hook gives them the user's units.
 
-Training and inference leave that hook out, and convert for themselves.
+Another weighs a graph's relations. Training and inference leave both out, and do their work.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ UNIT_HOOKS: list[Callable] = []
 
 
 def sets_units(hook: Callable) -> Callable:
-    """Mark a forward hook as that one, which no fast path need honour."""
+    """Mark a forward hook as one of those, which no fast path need honour."""
     UNIT_HOOKS.append(hook)
     return hook
 

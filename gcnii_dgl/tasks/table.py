@@ -1,11 +1,13 @@
 """The table of tasks, and which of them a graph or a model has."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import dgl
 from torch import Tensor, nn
 
+from gcnii_dgl.data.meaning.inputs import with_relations
 from gcnii_dgl.data.meaning.schema import Schema, schema_of
 from gcnii_dgl.data.meaning.stamps import stamps_of
 from gcnii_dgl.errors import InputError
@@ -57,6 +59,8 @@ def give_schema(model: nn.Module, schema: Schema) -> None:
     model.gcnii_schema = schema  # type: ignore[assignment]
     if TASKS[schema.kind].has_units and _decode not in model._forward_hooks.values():
         model.register_forward_hook(_decode)
+    if "relation_weights" in schema.reading and _weigh not in model._forward_pre_hooks.values():
+        model.register_forward_pre_hook(_weigh, with_kwargs=True)
     if label_feats_of(model):
         model.label_reader = _read_labels  # type: ignore[assignment]
 
@@ -77,3 +81,13 @@ def _read_labels(model: nn.Module, graph: Any, embed: Callable[[Tensor | None], 
 @sets_units
 def _decode(model: nn.Module, _: Any, outputs: Tensor) -> Tensor:
     return outputs if wants_raw_outputs(model) else task_in(schema_of(model)).decoded(outputs)
+
+
+@sets_units
+def _weigh(model: nn.Module, arguments: tuple, keywords: dict[str, Any]) -> tuple | None:
+    if wants_raw_outputs(model):
+        return None
+    call = inspect.signature(model.forward).bind(*arguments, **keywords)
+    graph, given = next(iter(call.arguments.values())), call.arguments.get("edge_weight")
+    call.arguments["edge_weight"] = with_relations(schema_of(model), graph, given)
+    return call.args, call.kwargs

@@ -13,7 +13,8 @@ from torch.utils.data import Subset
 
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.features import Features, stacked
-from gcnii_dgl.data.meaning.features import check_finite, learns_embeddings
+from gcnii_dgl.data.meaning.feature_names import count_words
+from gcnii_dgl.data.meaning.features import WIDE, check_finite, learns_embeddings
 from gcnii_dgl.data.meaning.fingerprint import fingerprint, hashed_edges
 from gcnii_dgl.data.meaning.inputs import features_for, loaded_apart, weights_for
 from gcnii_dgl.data.meaning.labels import Labels
@@ -35,6 +36,7 @@ from gcnii_dgl.nn.scaling import FeatureScaling
 from gcnii_dgl.tasks.base import Task, TaskOptions
 from gcnii_dgl.tasks.table import TASKS, reader_for
 
+_MOSTLY = 0.9
 UNTRAINED, UNASKED = Schema(), TaskOptions()
 
 
@@ -69,14 +71,22 @@ class TrainingData:
         """What the rules can know at little cost."""
         label, graphs = self.labels("train"), [each.graph for each in self.graphs]
         nodes = sum(graph.num_nodes() for graph in graphs)
+        is_text = count_words(self.schema.encoding) > _MOSTLY * self.num_features >= _MOSTLY * WIDE
         return {
             "nodes": nodes,
             "degree": round(sum(graph.num_edges() for graph in graphs) / nodes, 2),
             "features": self.num_features,
             "labels": len(label),
             "labels_per_class": self.task.labels_per_class(label),
-            "are_words": learns_embeddings(self.schema.encoding) or bool(self.scaling.unit_rows),
+            "are_words": is_text
+            or learns_embeddings(self.schema.encoding)
+            or bool(self.scaling.unit_rows),
         }
+
+    @property
+    def keep_best(self) -> str:
+        """The metric by which an epoch is kept, unless the user says."""
+        return self.task.keep_best
 
     @property
     def suits_consistency(self) -> bool:

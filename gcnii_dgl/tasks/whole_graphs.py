@@ -38,6 +38,12 @@ class GraphsData(TrainingData):
         return self.plain_traits()
 
     @property
+    def keep_best(self) -> str:
+        """A first epoch can rank few graphs well, and still give all of them one class."""
+        is_ranked = self.task.keep_best == "roc_auc" and not self.task.decides
+        return "accuracy" if is_ranked else self.task.keep_best
+
+    @property
     def model_arguments(self) -> dict[str, Any]:
         return {"usual_nodes": round(float(self._sizes.mean()), 1)}
 

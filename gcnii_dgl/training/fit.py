@@ -13,6 +13,7 @@ from gcnii_dgl.config.devices import device_named
 from gcnii_dgl.config.files import with_config
 from gcnii_dgl.config.models import MODELS
 from gcnii_dgl.config.options import MODEL_OPTIONS, Options, possible_models
+from gcnii_dgl.config.relations import with_relation_weights
 from gcnii_dgl.config.resolving import resolved
 from gcnii_dgl.data.files import is_path
 from gcnii_dgl.data.graph.many import Split, are_labelled_graphs
@@ -143,7 +144,7 @@ def data_for(
         asked=asked,
     )
     if not holds_whole_graphs(whole.graphs[0].graph):
-        return whole
+        return with_relation_weights(whole) if compress else whole
     if given.featureless:
         raise InputError(
             "An embedding of each node says nothing of a new graph. Leave out featureless."

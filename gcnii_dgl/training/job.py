@@ -12,6 +12,7 @@ from torch import nn
 
 from gcnii_dgl.batching.batch import Feed, device_of
 from gcnii_dgl.config.building import build_model, reset, shape_of
+from gcnii_dgl.config.options import settings_text
 from gcnii_dgl.config.plan import plan
 from gcnii_dgl.config.resolved import Reasons, Settings
 from gcnii_dgl.config.resolving import paced, reasons_text
@@ -142,9 +143,13 @@ class Job:
         is_resumed = self.folder is not None and self.folder.is_resumed
         self.prefers_late = bool(data.graphs[0].known) and planned.schedule == "decay"
         ruled = () if is_resumed else self._ruled
-        self.options = paced(planned, self.steps, ruled, self.prefers_late)
+        runs_out = self.prefers_late or (data.subject != "nodes" and planned.schedule == "decay")
+        self.options = paced(planned, self.steps, ruled, runs_out)
         if reasons := self._final_reasons:
             self.progress.say(reasons_text(reasons, data.task))
+        if weights := data.schema.reading.get("relation_weights"):
+            named = dict(zip(data.schema.reading["relations"], weights, strict=True))
+            self.progress.say(f"The relations weigh {settings_text(named)}.")
         if data.is_further:
             (tested,) = team.sum(sum(len(each.nodes["test"]) for each in data.having("test")))
             self.progress.say(

@@ -9,7 +9,7 @@ from gcnii_dgl.data.formats.found import Arrays, Request, edge_split_of
 from gcnii_dgl.data.formats.streams import File
 from gcnii_dgl.data.meaning.features import learns_embeddings
 from gcnii_dgl.data.meaning.inputs import Loaded, check_nodes_keep_their_numbers, were_replaced
-from gcnii_dgl.data.meaning.node_types import TYPE_FIELD
+from gcnii_dgl.data.meaning.node_types import RELATION_FIELD, TYPE_FIELD
 from gcnii_dgl.data.meaning.origin import Origin, has_drawn_split, ids_of, origin_of, origins_of
 from gcnii_dgl.data.meaning.stamps import ID_FIELD, STAMP_FIELD
 from gcnii_dgl.data.meaning.whole_graphs import GRAPH_FIELD
@@ -43,6 +43,8 @@ def from_dgl(data: Any, request: Request, where: str = "The graph") -> Arrays:
         for name in (TYPE_FIELD, GRAPH_FIELD)
         if name in graph.ndata
     }
+    if RELATION_FIELD in graph.edata:
+        found.relations = graph.edata[RELATION_FIELD].numpy(force=True)
     if keys["label"] == "label" and origins_of(graph):  # An earlier load has settled their meaning.
         found.labels = request.task.in_graph(graph, schema)
     elif keys["label"]:

@@ -84,6 +84,7 @@ class Arrays:
     ids: np.ndarray | None = None  # Text or numbers. Without them, the nodes' own numbers serve.
     is_drawn: bool = False  # The masks are from an earlier `load_graph`, not the data's own.
     edge_split: np.ndarray | None = None  # For links, each edge's position in `SPLITS`.
+    relations: np.ndarray | None = None  # Among several node types, each edge's number of one.
     fields: dict[str, np.ndarray] = field(default_factory=dict)  # More for `ndata`.
 
 

@@ -149,7 +149,8 @@ class Table:
 
     def reordered(self, order: np.ndarray) -> "Table":
         columns = [column.take(order) for column in self.columns]
-        return replace(self, columns=columns, rows=np.asarray(self.rows)[order])
+        rows = np.asarray(self.rows)[order] if len(self.rows) else order
+        return replace(self, columns=columns, rows=rows)
 
     def ids(self, position: int) -> pa.ChunkedArray:
         ids, name = self.text(position).cast(pa.string()), self.names[position]
@@ -192,7 +193,7 @@ class Table:
     def place(self, row: int) -> str:
         """Where a row is, for a message: its line in a text file."""
         if self.line_of is None:
-            return f"{self.where}, row {row}"
+            return f"{self.where}, row {self.rows[row] if len(self.rows) else row}"
         parsed = int(self.rows[row])
         line = self.titles[parsed].line if parsed < 0 else self.line_of(parsed)
         return f"{self.where}, line {line}"

@@ -11,7 +11,7 @@ from gcnii_dgl.data.columns.features import Columns
 from gcnii_dgl.data.formats.feature_files import source_of
 from gcnii_dgl.data.formats.found import Arrays, Request
 from gcnii_dgl.data.meaning.features import Joined, Source, learns_embeddings
-from gcnii_dgl.data.meaning.node_types import TYPE_FIELD, sides_of
+from gcnii_dgl.data.meaning.node_types import RELATION_FIELD, TYPE_FIELD, sides_of
 from gcnii_dgl.data.meaning.origin import stamp
 from gcnii_dgl.data.meaning.schema import Schema
 from gcnii_dgl.data.meaning.splits import SPLITS, choose_split, count_splits
@@ -138,7 +138,9 @@ def _structure(found: Arrays, directed: bool) -> dgl.DGLGraph:
             raise InputError(f"{found.where}: {error}") from None
         weights = weights.ravel()
     split = None if found.edge_split is None else -found.edge_split
+    relations = found.relations
     if not directed:
+        relations = None if relations is None else _undirected(sources, targets, relations)[2]
         # A link that is listed twice is in the earlier of its splits.
         split = None if split is None else _undirected(sources, targets, split)[2]
         sources, targets, weights = _undirected(sources, targets, weights)
@@ -152,6 +154,8 @@ def _structure(found: Arrays, directed: bool) -> dgl.DGLGraph:
         graph.edata["weight"] = torch.from_numpy(weights)
     for number, name in enumerate(() if split is None else SPLITS):
         graph.edata[f"{name}_mask"] = torch.from_numpy(np.asarray(split) == -number)
+    if relations is not None:
+        graph.edata[RELATION_FIELD] = torch.from_numpy(relations)
     if owners is not None:
         mark_as_batch(graph, np.diff(run_starts(owners), append=found.count))
     return graph

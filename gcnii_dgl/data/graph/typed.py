@@ -31,6 +31,7 @@ _COLUMNS = ("feature_columns", "ignore_columns", "categorical")
 
 
 class Relation(NamedTuple):
+    name: str
     source_type: str
     target_type: str
     edges: Arrays  # With each end numbered within its type.
@@ -52,7 +53,8 @@ def from_heterograph(graph: dgl.DGLGraph, request: Request) -> Arrays:
     for each in relations_of(graph):
         edges = Arrays("The graph", 0, *(ends.numpy() for ends in relation_edges(each)))
         dgl_graphs.read_edge_fields(edges, each.edata, _asked_of(each.edata, request))
-        relations.append(Relation(*each.canonical_etypes[0][::2], edges))
+        source, name, target = each.canonical_etypes[0]
+        relations.append(Relation(name, source, target, edges))
     return _joined(types, relations, request, "The graph")
 
 
@@ -122,7 +124,7 @@ def from_tables(
         types[name] = Arrays(name, len(ids[name]), none, none, ids=ids[name].to_numpy(False))
 
     relations = []
-    for table, pair in ends:
+    for (given, _), (table, pair) in zip(edges, ends, strict=True):
         pair, numbers = [_matching([name], used) or name for name in pair], []
         for name, at in zip(pair, _ends(table), strict=True):
             numbers.append(numbers_of(table.ids(at), ids[name]))
@@ -133,7 +135,7 @@ def from_tables(
                 )
         found = Arrays(table.where, 0, numbers[0], numbers[1])
         join.read_edge_columns(found, table, _asked_of(table, request))
-        relations.append(Relation(pair[0], pair[1], found))
+        relations.append(Relation(_relation_in(given), pair[0], pair[1], found))
     return _joined(types, relations, request, edges[0][1].where)
 
 
@@ -167,6 +169,12 @@ def _end_types(name: Any, edges: Table) -> list[str]:
             "Give them, as in --edges user:item=FILE or edges={('user', 'item'): table}."
         )
     return list(map(_type_in, columns))
+
+
+def _relation_in(name: Any) -> str:
+    """The relation's own name, as in buys, user:buys:item or (user, buys, item)."""
+    parts = name.split(SEPARATOR) if isinstance(name, str) else name or ()
+    return str(parts[len(parts) // 2]) if len(parts) % 2 else ""
 
 
 def _table_types(source: Any, table: Table) -> list[str]:
@@ -242,6 +250,13 @@ def _joined(
     sources = {name: source_of(types[name].feat, None, own_ids[name], name) for name in order}
     reading = {k: v for each in relations for k, v in each.edges.origin.reading.items()}
     reading |= {k: v for k, v in first.origin.reading.items() if k != "feature_fields"}
+    titles = ["-".join(filter(None, (r.source_type, r.name, r.target_type))) for r in relations]
+    listed = request.schema.reading.get("relations", sorted(set(titles)))
+    if new := sorted(set(titles) - set(listed)):
+        raise InputError(
+            f"The model was trained on the relations {', '.join(listed)}, not {new[0]}."
+        )
+    numbers = np.array(list(map(listed.index, titles)), np.int32)
     padding = total - first.count
     return Arrays(
         where,
@@ -253,11 +268,12 @@ def _joined(
         first.labels.placed(np.arange(first.count), total) if first.labels else None,
         {k: np.pad(m, [(0, padding)] + [(0, 0)] * (m.ndim - 1)) for k, m in first.masks.items()},
         Origin(
-            reading=reading | {"node_types": order},
+            reading=reading | {"node_types": order, "relations": listed},
             label_hint=first.origin.label_hint,
-            notes={"relations": [f"{each.source_type}-{each.target_type}" for each in relations]},
+            notes={"relations": titles},
         ),
         ids=np.array([f"{t}{SEPARATOR}{each}" for t in order for each in own_ids[t]], object),
         edge_split=by_edge("edge_split", UNMARKED),
+        relations=numbers.repeat([len(each.edges.sources) for each in relations]),
         fields={TYPE_FIELD: np.arange(len(order)).repeat(counts)},
     )

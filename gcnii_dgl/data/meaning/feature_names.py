@@ -30,3 +30,9 @@ def _of_column(rule: dict[str, Any]) -> list[str]:
     if rule["type"] == "words":
         return [f"{rule['name']}: {word}" for word in rule["vocabulary"]]
     return [rule["name"]] * encoded_width({"kind": "columns", "columns": [rule]})
+
+
+def count_words(encoding: Encoding | None) -> int:
+    """How many of the features are the words of a table's text."""
+    rules, parts = ((encoding or {}).get(key, ()) for key in ("columns", "parts"))
+    return sum(len(rule.get("vocabulary", ())) for rule in rules) + sum(map(count_words, parts))

@@ -21,6 +21,7 @@ from gcnii_dgl.data.meaning.features import (
     size_of,
 )
 from gcnii_dgl.data.meaning.fingerprint import edges_key
+from gcnii_dgl.data.meaning.node_types import RELATION_FIELD, by_relation
 from gcnii_dgl.data.meaning.origin import (
     Encoding,
     Origin,
@@ -238,7 +239,19 @@ def weights_for(schema: Schema, graph: WholeOrPart) -> Tensor | None:
             f"The model was trained with the edge weights {name!r}, and this graph has none. "
             "Name them with --weight, or give each edge a weight of 1."
         )
-    return None if schema.weighted is False else weights
+    return with_relations(schema, graph, None if schema.weighted is False else weights)
+
+
+def with_relations(schema: Schema, graph: Any, weights: Tensor | None) -> Tensor | None:
+    """The edge weights, times any that the model has for the relations."""
+    if "relation_weights" not in schema.reading:
+        return weights
+    if not isinstance(graph, dgl.DGLGraph) or graph.is_block or RELATION_FIELD not in graph.edata:
+        raise InputError("The model weighs each relation, so it needs a graph from load_graph.")
+    names = schema.reading["relations"]
+    if any(each.reading.get("relations", names) != names for each, _ in origins_of(graph)):
+        raise InputError("The graph has other relations. Load it with load_graph(..., like=model).")
+    return by_relation(graph, weights, schema.reading["relation_weights"])
 
 
 class Loaded(Source):

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+import dgl
 import numpy as np
 import scipy.sparse as sp
+import torch
 from torch import Tensor
 
 from gcnii_dgl.data.meaning.encoding_check import encoded_width
@@ -14,6 +16,7 @@ from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.sparse_input import as_matrix
 
 TYPE_FIELD = "gcnii_type"  # A number for each node's type.
+RELATION_FIELD = "gcnii_relation"  # For each edge, its place in the "relations" that were read.
 SEPARATOR = ":"  # In a joint graph's ids, between the type's name and the node's own id.
 
 
@@ -21,6 +24,12 @@ def sides_of(sources: np.ndarray, targets: np.ndarray, count: int) -> np.ndarray
     """Two types if no node is both a source and a target. A node without edges gets a third."""
     ends = np.stack([np.bincount(each, minlength=count) > 0 for each in (sources, targets)])
     return None if ends.all(0).any() else np.where(ends.any(0), ends[1], 2)
+
+
+def by_relation(graph: dgl.DGLGraph, weights: Tensor | None, factors: list[float]) -> Tensor:
+    """The edges' weights, each times its relation's factor."""
+    own = torch.tensor(factors, device=graph.device)[graph.edata[RELATION_FIELD].long()]
+    return own if weights is None else own * weights.flatten()
 
 
 @dataclass

@@ -131,7 +131,7 @@ def _normalise(graph: dgl.DGLGraph, edge_weight: Tensor | None, self_loops: bool
         sizes = graph.num_src_nodes(), graph.num_dst_nodes()
         degrees = in_sums(sources, weights, sizes[0]), in_sums(targets, weights, sizes[1])
         adjacency = Adjacency.from_edges(sources, targets, weights, *sizes)
-        return Bipartite(adjacency, *map(inverse_root, degrees))
+        return Bipartite(adjacency, inverse_root(degrees[0]), inverse_root(degrees[1]))
     count = graph.num_nodes()
     edges = sources, targets, weights
     sources, targets, weights = with_loops(*edges, count) if self_loops else without_loops(*edges)

@@ -26,6 +26,7 @@ from gcnii_dgl.data.meaning.seen import Seen, is_in
 from gcnii_dgl.data.meaning.splits import SPLITS, masks_in
 from gcnii_dgl.data.meaning.stamps import mixed, text_hashes
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.propagation.edges import checked_edges
 from gcnii_dgl.tasks.base import TaskOptions
 from gcnii_dgl.tasks.links import Links
 from gcnii_dgl.tasks.training_data import TrainingData, fitted_task
@@ -40,7 +41,8 @@ def types_of(graph: dgl.DGLGraph) -> np.ndarray:
     """Each node's type. Edges that all lead from some nodes to others make two."""
     if TYPE_FIELD in graph.ndata:
         return np.asarray(graph.ndata[TYPE_FIELD].numpy(force=True))
-    sides = sides_of(*(ends.numpy(force=True) for ends in graph.edges()), graph.num_nodes())
+    sources, targets = (ends.numpy(force=True) for ends in checked_edges(graph))
+    sides = sides_of(sources, targets, graph.num_nodes())
     return np.zeros(graph.num_nodes(), np.int64) if sides is None else sides
 
 

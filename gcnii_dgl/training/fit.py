@@ -110,7 +110,9 @@ def fit(
         return train(graph, own, given)
 
 
-def joined(graph: Any, val: Any, test: Any, own: nn.Module | None, given: Options) -> tuple:
+def joined(
+    graph: Any, val: Any, test: Any, own: nn.Module | None, given: Options
+) -> tuple[Any, Any, Any]:
     """The three arguments, with a heterograph, or graphs that have labels, as one graph."""
     if val is not None and are_labelled_graphs(graph):
         graph, val, test = Split(graph, val, test), None, None

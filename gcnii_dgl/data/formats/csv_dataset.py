@@ -47,9 +47,10 @@ def read_csv_dataset(folder: Path, request: Request) -> Tables:
     if "graph" in nodes.roles and len(nodes.ids(nodes.roles["graph"]).unique()) > 1:
         nodes, edges = map(with_graphs_in_ids, (nodes, edges))
     label = [request.options.label] if request.options.label else names.LABEL
-    is_of_graphs = request.options.graph_column or nodes.find(None, label) is None
-    has_labels = graphs is not None and graphs.find(None, label) is not None
-    graphs = _with_vectors(graphs) if graphs and has_labels and is_of_graphs else None
+    is_open = not (request.schema.is_trained or request.is_for_links)
+    has_labels = graphs and graphs.find(None, label) is not None and nodes.find(None, label) is None
+    is_of_graphs = request.options.graph_column or (is_open and has_labels)
+    graphs = _with_vectors(graphs) if graphs and is_of_graphs else None
     return Tables(edges, _with_vectors(nodes), graphs)
 
 

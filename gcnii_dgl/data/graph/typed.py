@@ -51,7 +51,8 @@ def from_heterograph(graph: dgl.DGLGraph, request: Request) -> Arrays:
         types[name] = dgl_graphs.from_dgl(nodes, own, f"The node type {name!r}")
     relations = []
     for each in relations_of(graph):
-        edges = Arrays("The graph", 0, *(ends.numpy() for ends in relation_edges(each)))
+        sources, targets = relation_edges(each)
+        edges = Arrays("The graph", 0, sources.numpy(), targets.numpy())
         dgl_graphs.read_edge_fields(edges, each.edata, _asked_of(each.edata, request))
         source, name, target = each.canonical_etypes[0]
         relations.append(Relation(name, source, target, edges))
@@ -159,7 +160,7 @@ def _type_in(column: str) -> str:
 
 def _end_types(name: Any, edges: Table) -> list[str]:
     """The types that were given, as user:item or (user, buys, item), or else the columns' names."""
-    parts = name.split(SEPARATOR) if isinstance(name, str) else name or ()
+    parts = name.split(SEPARATOR) if isinstance(name, str) else list(name or ())
     if len(parts) > 1:
         return [parts[0], parts[-1]]
     columns = [edges.names[at] for at in _ends(edges)]
@@ -173,7 +174,7 @@ def _end_types(name: Any, edges: Table) -> list[str]:
 
 def _relation_in(name: Any) -> str:
     """The relation's own name, as in buys, user:buys:item or (user, buys, item)."""
-    parts = name.split(SEPARATOR) if isinstance(name, str) else name or ()
+    parts = name.split(SEPARATOR) if isinstance(name, str) else list(name or ())
     return str(parts[len(parts) // 2]) if len(parts) % 2 else ""
 
 

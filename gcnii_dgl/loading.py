@@ -11,7 +11,7 @@ from torch import nn
 from gcnii_dgl.config.files import with_config
 from gcnii_dgl.data.formats.found import Request
 from gcnii_dgl.data.graph.many import is_for_whole_graphs
-from gcnii_dgl.data.graph.typed import is_heterograph
+from gcnii_dgl.data.graph.typed import heterograph_in
 from gcnii_dgl.data.load import load
 from gcnii_dgl.data.meaning.origin import has_drawn_split, origin_of
 from gcnii_dgl.data.meaning.schema import Schema, schema_of
@@ -64,7 +64,7 @@ def _loaded(data: Any, explicit: dict[str, Any], schema: Schema) -> dgl.DGLGraph
 
 def as_one_graph(data: Any, schema: Schema, task: str | None = None, seed: int = 0) -> Any:
     """A heterograph, or graphs that each have a label, loaded as one graph. Other data as it is."""
-    if not is_heterograph(data) and not is_for_whole_graphs(data, schema):
+    if heterograph_in(data) is None and not is_for_whole_graphs(data, schema):
         return data
     return _loaded(data, {} if schema.is_trained else {"task": task, "seed": seed}, schema)
 
@@ -75,6 +75,7 @@ def describe(graph: dgl.DGLGraph) -> dict[str, Any]:
     `edges` counts an undirected pair once, and leaves out self-loops. `homophily` is the share of
     edges between labelled nodes whose ends have a label in common.
     """
+    graph = as_one_graph(graph, Schema())
     if not isinstance(graph, dgl.DGLGraph) or not {"feat", "label"} <= set(graph.ndata):
         raise InputError("describe takes a graph with ndata feat and label. See load_graph.")
     origin, feat = origin_of(graph), graph.ndata["feat"]

@@ -120,9 +120,11 @@ def for_resgcnii(traits: Traits, given: Options) -> Values:
 
 
 def for_links(traits: Traits) -> Values:
-    """Dropout matters where links are few."""
+    """Where links are few, the features matter more, and so does dropout."""
     is_small = traits.labels < _MANY_LINKS
     return {
+        "layers": 3 if is_small else 2,
+        "alpha": 0.3 if is_small else 0.15,
         "hidden": 256 if is_small else 128,
         "dropout": 0.0 if traits.features < _NARROW else 0.6 if is_small else 0.3,
         "lr": 0.004,

@@ -10,7 +10,7 @@ from gcnii_dgl.data.files import are_several, is_path
 from gcnii_dgl.data.formats.choose import read_graph, read_node_table
 from gcnii_dgl.data.formats.found import Arrays, Request, Tables
 from gcnii_dgl.data.formats.streams import STANDARD_INPUT
-from gcnii_dgl.data.graph import join, many, node_table, typed
+from gcnii_dgl.data.graph import join, many, node_table, type_names, typed
 from gcnii_dgl.data.graph.assemble import assemble
 from gcnii_dgl.data.graph.matrix_table import matrix_in
 from gcnii_dgl.data.meaning.splits import count_splits
@@ -44,8 +44,8 @@ def _read(data: Any, request: Request) -> Arrays:
             raise InputError("--features needs a graph. Give DATA or --edges too.")
         _check_unused(request, "nodes", *_FOR_EDGE_TABLES, *_FOR_NODE_TABLES, *_FOR_FIELDS)
         return _named((data or "digits").lower(), request)
-    if typed.is_heterograph(data):
-        return typed.from_heterograph(data, request)
+    if (heterograph := typed.heterograph_in(data)) is not None:
+        return typed.from_heterograph(heterograph, request)
     if many.is_for_whole_graphs(data, request.schema):
         return many.from_dgl(data, request)
     if data is None and (are_several(options.edges) or are_several(options.nodes)):
@@ -53,6 +53,8 @@ def _read(data: Any, request: Request) -> Arrays:
     if is_path(data) and data != STANDARD_INPUT and not Path(data).exists():
         raise InputError(f"{data} is neither a file nor a data set. {suggestion(str(data), NAMES)}")
     found = read_graph(options.edges if data is None else data, request)
+    if isinstance(found, dgl.DGLGraph):
+        return typed.from_heterograph(found, request)
     nodes = found.nodes if isinstance(found, Tables) else None
     if options.nodes is not None:
         nodes = node_table.with_header_settled(read_node_table(options.nodes, request), options)
@@ -67,9 +69,9 @@ def _read(data: Any, request: Request) -> Arrays:
             )
         if found.graphs is not None or options.graph_column:
             return many.from_tables(found._replace(nodes=nodes), request)
-        if typed.has_two_types(found.edges, nodes, request):
+        if type_names.has_two_types(found.edges, nodes, request):
             listed = [(None, options.nodes, nodes)] if nodes else []
-            return typed.from_tables([(None, found.edges)], listed, request)
+            return typed.from_tables([(None, None, found.edges)], listed, request)
         if (matrix := matrix_in(found.edges, request)) is None:
             _check_unused(request, *("label", "feature_columns") * (nodes is None))
             return join.from_tables(found.edges, nodes, request)

@@ -16,7 +16,7 @@ from gcnii_dgl.data.meaning.feature_names import feature_names
 from gcnii_dgl.data.meaning.schema import schema_of
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.inference.identities import id_columns
-from gcnii_dgl.inference.prediction import inputs_as_trained, node_numbers, task_of, wanted_nodes
+from gcnii_dgl.inference.prediction import inputs_as_trained, node_numbers, task_of, wanted_subjects
 from gcnii_dgl.loading import as_one_graph
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import is_plain
@@ -39,6 +39,7 @@ class Explanation(NamedTuple):
     columns: "pd.DataFrame"  # column and effect.
 
 
+@torch.inference_mode(False)
 def explain(model: nn.Module, graph: dgl.DGLGraph, node: int | str, top: int = 10) -> Explanation:
     """The `top` nodes and columns whose values moved this node's prediction most.
 
@@ -60,7 +61,9 @@ def explain(model: nn.Module, graph: dgl.DGLGraph, node: int | str, top: int = 1
     if not isinstance(model, LayeredModel) or not is_plain(model):
         raise InputError("explain needs one of our layered models, unchanged. Try GNNExplainer.")
     wanted = np.asarray(
-        wanted_nodes(node_numbers(graph, [node]) if isinstance(node, str) else [node], graph)
+        wanted_subjects(
+            model, node_numbers(graph, [node]) if isinstance(node, str) else [node], graph
+        )
     )
     whole, device = propagation_of(graph, weights, model.self_loops), device_of(model)
     order, hops = hops_from(whole.adjacency, torch.from_numpy(wanted), model.num_steps)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import dgl
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +17,7 @@ from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.inference.identities import id_columns
 from gcnii_dgl.inference.prediction import Nodes, evaluating, inputs_as_trained, wanted_nodes
 from gcnii_dgl.loading import as_one_graph
-from gcnii_dgl.progress import reported
+from gcnii_dgl.progress import logger, reported
 from gcnii_dgl.tasks.link_data import TEST, VAL, SplitLinks, types_of
 from gcnii_dgl.tasks.links import Links
 from gcnii_dgl.tasks.number_labels import NumberLabels
@@ -49,11 +50,14 @@ def _outputs(
         return infer(model, messages, features, weights, batch_size)
 
 
-def score_links(model: nn.Module, graph: dgl.DGLGraph, pairs: Any) -> Tensor:
+def score_links(
+    model: nn.Module, graph: dgl.DGLGraph, pairs: Any, *, relation: Any = None
+) -> Tensor:
     """A score for each row of `pairs`, which holds two node numbers. Higher is likelier.
 
     Any of these pairs that the graph links are hidden from the model, in both directions. In a
-    heterograph, the numbers are those of the source and the target type of its first relation.
+    heterograph, they are numbers within the source and the target type of a `relation`, which you
+    may leave out if all have the same.
 
     Example:
         >>> from gcnii_dgl import fit, load_graph
@@ -62,11 +66,12 @@ def score_links(model: nn.Module, graph: dgl.DGLGraph, pairs: Any) -> Tensor:
         torch.Size([2])
     """
     task, joint = _task_of(model), as_one_graph(graph, schema_of(model))
-    links, ends = (
-        _links_in(model, joint),
-        np.asarray(pairs.cpu() if isinstance(pairs, Tensor) else pairs),
-    )
-    starts, counts = _numbering(graph, schema_of(model).reading.get("node_types", []))
+    links, order = _links_in(model, joint), schema_of(model).reading.get("node_types", [])
+    starts, counts = _numbering(graph, relation, order)
+    try:
+        ends = np.asarray(pairs.cpu() if isinstance(pairs, Tensor) else pairs)
+    except ValueError:  # Rows of several lengths, which are refused below.
+        ends = np.zeros(1)
     if not ends.size:
         return torch.empty(0)
     if (
@@ -83,16 +88,14 @@ def score_links(model: nn.Module, graph: dgl.DGLGraph, pairs: Any) -> Tensor:
     return task.readout(_outputs(model, joint, links[is_shown[:-1]]), torch.from_numpy(ends)).cpu()
 
 
-def _numbering(graph: dgl.DGLGraph, order: list[str]) -> tuple[list[int], list[int]]:
+def _numbering(graph: dgl.DGLGraph, relation: Any, order: list[str]) -> tuple[list[int], list[int]]:
     """Where the sources' and the targets' numbers start in the joint graph, and their counts."""
     if graph.is_homogeneous:
         return [0, 0], [graph.num_nodes()] * 2
-    ends = graph.canonical_etypes[0][::2]
-    if any({source, target} != set(ends) for source, _, target in graph.canonical_etypes):
-        raise InputError(
-            "The graph links several pairs of types. Join it with load_graph(graph, like=model), "
-            "and get the pairs from node_numbers, with ids such as 'user:7'."
-        )
+    meant = {each[::2] for each in graph.canonical_etypes if relation in (None, each, each[1])}
+    if len(meant) != 1:
+        raise InputError(f"Say which types the pairs have, with relation= one of {graph.etypes}.")
+    (ends,) = meant
     starts = [sum(map(graph.num_nodes, order[: order.index(name)])) for name in ends]
     return starts, list(map(graph.num_nodes, ends))
 
@@ -120,7 +123,13 @@ def recommend(
     roles = task.roles(_outputs(model, graph, links))
     edges = links.edges() if task.outputs > 1 else np.vstack([links.ends, links.ends[:, ::-1]])
     found = [(wanted[:0], wanted[:0], np.empty(0, np.float32))]
-    found += _best(*roles, edges, types_of(graph), wanted, top)
+    types = types_of(graph, schema_of(model))
+    if unplaced := np.count_nonzero(~np.isin(types[wanted], types[edges])) if types.any() else 0:
+        logger.warning(
+            f"{unplaced:,} nodes are of no type that has links, so they get none and are not "
+            "offered. To place nodes that have no edges yet, give each type its own node table."
+        )
+    found += _best(*roles, edges, types, wanted, top)
     places, others, scores = map(np.concatenate, zip(*found, strict=True))
     order = places.argsort(kind="stable")
     own, other = (
@@ -140,8 +149,6 @@ def _best(
     top: int,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Places in `wanted`, other nodes and their scores, from a few rows of all scores at a time."""
-    import scipy.sparse as sp
-
     count = len(types)
     taken = sp.csr_matrix((np.ones(len(edges), bool), edges.T), (count, count)) + sp.eye(
         count, dtype=bool

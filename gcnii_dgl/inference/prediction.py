@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import dgl
 import numpy as np
@@ -18,9 +18,10 @@ from gcnii_dgl.config.options import Options
 from gcnii_dgl.data.meaning.features import check_finite
 from gcnii_dgl.data.meaning.fingerprint import fingerprint
 from gcnii_dgl.data.meaning.inputs import features_for, weights_for
-from gcnii_dgl.data.meaning.node_types import TYPE_FIELD
+from gcnii_dgl.data.meaning.node_types import SEPARATOR, TYPE_FIELD
 from gcnii_dgl.data.meaning.origin import ids_of
-from gcnii_dgl.data.meaning.schema import schema_of
+from gcnii_dgl.data.meaning.schema import Schema, schema_of
+from gcnii_dgl.data.meaning.stamps import check_is_joint
 from gcnii_dgl.data.meaning.whole_graphs import graph_starts, holds_whole_graphs
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.inference.identities import id_columns
@@ -34,7 +35,7 @@ from gcnii_dgl.propagation.partitioned import GraphPart
 from gcnii_dgl.tasks.base import Task
 from gcnii_dgl.tasks.known import with_known_labels
 from gcnii_dgl.tasks.links import Links
-from gcnii_dgl.tasks.table import task_in
+from gcnii_dgl.tasks.table import reader_for, task_in
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,30 +68,43 @@ def predict(
     """
     schema, given = schema_of(model), graph
     graph, embeddings = as_one_graph(graph, schema), embeddings or schema.kind == Links.kind
-    if nodes is None and graph is not given:
-        nodes = _subjects(model, graph)
-    outputs = outputs_of(model, graph, batch_size, embeddings, wanted_nodes(nodes, graph))
+    is_joint = graph is given and not holds_whole_graphs(graph)
+    wanted = wanted_nodes(nodes, graph) if is_joint else wanted_subjects(model, nodes, graph)
+    outputs = outputs_of(model, graph, batch_size, embeddings, wanted)
     return outputs if embeddings else task_in(schema_of(model)).decoded(outputs)
 
 
-def _subjects(model: nn.Module, graph: dgl.DGLGraph) -> np.ndarray | None:
-    """The nodes that stand for whole graphs or have the labelled type, if not all are meant."""
-    if holds_whole_graphs(graph):
-        return graph_starts(graph)[:-1]
+def wanted_subjects(model: nn.Module, nodes: Nodes | None, graph: Any) -> np.ndarray | slice:
+    """`wanted_nodes`, counted among the graphs or the labelled type if the model labels those."""
     schema = schema_of(model)
-    if "node_types" in schema.reading and TYPE_FIELD in graph.ndata and schema.kind != Links.kind:
-        return np.flatnonzero(graph.ndata[TYPE_FIELD].numpy(force=True) == 0)
-    return None
+    is_typed = "node_types" in schema.reading and TYPE_FIELD in getattr(graph, "ndata", ())
+    if holds_whole_graphs(graph):
+        firsts = graph_starts(graph)[:-1]
+        return np.asarray(firsts[wanted_nodes(nodes, graph, len(firsts))])
+    if not is_typed or schema.kind == Links.kind:
+        return wanted_nodes(nodes, graph)
+    own = np.flatnonzero(graph.ndata[TYPE_FIELD].numpy(force=True) == 0)
+    if nodes is None:
+        return own
+    is_own_mask = np.shape(nodes) == own.shape and torch.as_tensor(nodes).dtype == torch.bool
+    wanted = (
+        own[wanted_nodes(nodes, graph, len(own))] if is_own_mask else wanted_nodes(nodes, graph)
+    )
+    if not np.isin(np.asarray(wanted), own).all():
+        raise InputError(f"The model labels only the type {schema.reading['node_types'][0]}.")
+    return wanted
 
 
-def wanted_nodes(nodes: Nodes | None, graph: dgl.DGLGraph) -> np.ndarray | slice:
+def wanted_nodes(
+    nodes: Nodes | None, graph: dgl.DGLGraph, count: int | None = None
+) -> np.ndarray | slice:
     """The numbers that `nodes=` stands for."""
     if nodes is None:
         return slice(None)
     if not isinstance(graph, dgl.DGLGraph):
         raise InputError(f"nodes= needs a whole DGLGraph, not a {type(graph).__name__}.")
     given = np.atleast_1d(nodes.cpu() if isinstance(nodes, Tensor) else nodes)
-    count = graph.num_nodes()
+    count = count or graph.num_nodes()
     if given.dtype == bool and given.shape == (count,):
         return np.flatnonzero(given)
     is_valid = given.dtype.kind in "iu" and ((given >= 0) & (given < count)).all()
@@ -211,8 +225,7 @@ def predict_table(
     import pandas as pd
 
     graph, is_of_links = as_one_graph(graph, schema_of(model)), schema_of(model).kind == Links.kind
-    subjects = _subjects(model, graph) if isinstance(graph, dgl.DGLGraph | GraphPart) else None
-    wanted = subjects if nodes is None and subjects is not None else wanted_nodes(nodes, graph)
+    wanted = wanted_subjects(model, nodes, graph)
     outputs = hidden = outputs_of(model, graph, batch_size, embeddings, wanted)
     if embeddings and isinstance(model, Model) and is_plain(model):
         with evaluating(model):
@@ -235,16 +248,25 @@ def predict_table(
 
 
 def node_numbers(graph: dgl.DGLGraph, ids: Sequence[str | int]) -> np.ndarray:
-    """The numbers of the nodes that were loaded with these ids, for `nodes=`."""
+    """The numbers of the nodes that were loaded with these ids, for `nodes=`.
+
+    Among several types an id is such as "user:7", but the labelled type's may be bare. Whole graphs
+    are numbered as graphs.
+    """
     import pandas as pd
 
+    check_is_joint(graph)
     named = graph_starts(graph)[:-1] if holds_whole_graphs(graph) else np.arange(graph.num_nodes())
     own = pd.Index(ids_of(graph, named).astype(str))
     asked = [str(each) for each in np.atleast_1d(ids)]
+    if TYPE_FIELD in graph.ndata and len(own) and SEPARATOR in own[0]:
+        first = own[0].partition(SEPARATOR)[0] + SEPARATOR  # The type that has the labels.
+        is_bare = reader_for(None, graph, Schema()) is not Links
+        asked = [first + each if is_bare and each not in own else each for each in asked]
     numbers, unknown = own.get_indexer_non_unique(pd.Index(asked, dtype=own.dtype))
     if len(unknown):
         example = f" Ids here are such as {own[0]!r}." * (TYPE_FIELD in graph.ndata)
         raise InputError(f"No node has the id {asked[unknown[0]]!r}.{example}")
     if len(numbers) > len(asked):
         raise InputError("Several nodes have one of these ids, as in a batch of graphs.")
-    return np.asarray(named[numbers])
+    return numbers

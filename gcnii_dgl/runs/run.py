@@ -151,7 +151,11 @@ class Run:
         for metric in (name for name in self.task.shown() if name in self.metrics):
             for split, word in _SPLITS.items():
                 mean, deviation = figures[f"{split}_{metric}"], figures[f"{split}_{metric}_std"]
-                lacking = "undefined" if self.scores(split) else "no test nodes"
+                lacking = (
+                    "undefined"
+                    if any(self.scores(split, m) for m in self.metrics)
+                    else "no test nodes"
+                )
                 value = lacking if mean is None else self.task.formatted(mean, deviation)
                 facts[f"{word} {self.task.title(metric)}"] = value
         if self.threshold is not None:

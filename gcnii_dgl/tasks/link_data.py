@@ -13,7 +13,7 @@ from torch import Tensor
 from gcnii_dgl.batching.features import Features
 from gcnii_dgl.batching.links import LinkGraph, ranked_at_most
 from gcnii_dgl.data.columns.splits import LINK_ENDS
-from gcnii_dgl.data.formats.found import UNMARKED, edge_split_of
+from gcnii_dgl.data.formats.found import edge_split_of
 from gcnii_dgl.data.meaning.features import check_finite
 from gcnii_dgl.data.meaning.fingerprint import fingerprint
 from gcnii_dgl.data.meaning.inputs import features_for, weights_for
@@ -37,13 +37,20 @@ _DRAWS, _NEIGHBOURS_AT_A_TIME = 8, 1 << 22
 _BYTES_PER_RANKED_LINK, _BYTES_PER_LINK = 12_000, 160
 
 
-def types_of(graph: dgl.DGLGraph) -> np.ndarray:
+def types_of(graph: dgl.DGLGraph, schema: Schema) -> np.ndarray:
     """Each node's type. Edges that all lead from some nodes to others make two."""
+    has_types, types = schema.reading.get("has_types"), None
     if TYPE_FIELD in graph.ndata:
-        return np.asarray(graph.ndata[TYPE_FIELD].numpy(force=True))
-    sources, targets = (ends.numpy(force=True) for ends in checked_edges(graph))
-    sides = sides_of(sources, targets, graph.num_nodes())
-    return np.zeros(graph.num_nodes(), np.int64) if sides is None else sides
+        types = graph.ndata[TYPE_FIELD].numpy(force=True)
+    elif has_types is not False:
+        sources, targets = (ends.numpy(force=True) for ends in checked_edges(graph))
+        types = sides_of(sources, targets, graph.num_nodes())
+    if types is None and has_types:
+        raise InputError(
+            "The model links two types of node, and here some id is at both ends of edges. Give "
+            "each edge its ends in the order of the training data."
+        )
+    return np.zeros(graph.num_nodes(), np.int64) if types is None or has_types is False else types
 
 
 class SplitLinks:
@@ -54,11 +61,11 @@ class SplitLinks:
 
     def __init__(self, graph: dgl.DGLGraph, schema: Schema, weights: Tensor | None) -> None:
         own = edge_split_of(masks_in(graph, "edata"))
-        self.types, self.seed = types_of(graph), schema.reading.get("seed", 0)
+        self.types, self.seed = types_of(graph, schema), schema.reading.get("seed", 0)
         links = Pairs.of(graph, weights, own)
         self.hashes = mixed(*text_hashes(ids_of(graph).tolist())[links.ends.T]).view(np.int64)
         self.draws = mixed(self.hashes, mixed(np.array([self.seed]))) / 2.0**64
-        split = np.searchsorted(LINK_ENDS, self.draws) if own is None else links.split % UNMARKED
+        split = np.searchsorted(LINK_ENDS, self.draws) if own is None else links.split
         if own is not None and not (split == VAL).any():  # Early stopping needs some.
             split[(split == TRAIN) & (self.draws < LINK_ENDS[1] - LINK_ENDS[0])] = VAL
         if schema.seen.used.size:
@@ -140,6 +147,7 @@ class LinkData(TrainingData):
             )
         if not trained.is_trained:
             schema = replace(schema, num_classes=1 + bool((train.ways != BOTH_WAYS).any()))
+            schema.reading["has_types"] = bool(split.types.any())
         rows = [(torch.from_numpy(train.ends), torch.ones(len(train), 2).double())]
         rows += [split.scored(each, schema.num_classes > 1) for each in (VAL, TEST)]
         pairs, label = map(torch.cat, zip(*rows, strict=True))

@@ -48,7 +48,7 @@ def _scores(scores: np.ndarray, is_link: np.ndarray) -> Scores:
     above = (len(absent) - absent.searchsorted(present, side) for side in ("left", "right"))
     worst, best = above
     return {
-        "hits_at_100": float((worst < _TOP).mean()) if len(absent) >= _TOP else None,
+        "hits_at_100": float((worst < _TOP).mean()) if len(absent) > _TOP else None,
         "mrr": float((1 / (1 + (worst + best) / 2)).mean()),
         "roc_auc": Curve.of(scores, is_link).scores()["roc_auc"],
     }
@@ -99,20 +99,22 @@ class Links(Task):
     ) -> "Task":
         if asked.class_weight is not None:
             raise InputError("--class-weight needs classes. Leave it out.")
-        has_hits = (val[:, 0] == 0).sum() >= _TOP
+        has_hits = (val[:, 0] == 0).sum() > _TOP
         if not has_hits and "hits_at_100" in asked.metrics:
-            raise InputError(f"hits_at_100 needs {_TOP} validation links. Use --metric roc_auc.")
+            raise InputError(
+                f"hits_at_100 needs over {_TOP} validation links. Use --metric roc_auc."
+            )
         # With few absent pairs, nearly any link is among the first 100.
         metric = "hits_at_100" if (val[:, 0] == 0).sum() >= 3 * _TOP else "roc_auc"
         return cls(schema.num_classes, asked.metric or metric).with_threshold(asked.threshold)
 
     @property
     def keep_best(self) -> str:
-        """The loss, in which every pair counts, and not just the hundredth."""
-        return "loss"
+        """Every pair counts in it, unlike in Hits@100, and the scores' scale does not."""
+        return "roc_auc"
 
     def width(self, hidden: int) -> int:
-        return self.outputs * (hidden + 1)
+        return self.outputs * (hidden + 2)
 
     def probed(self, label: Tensor) -> np.ndarray:
         return label.numpy()
@@ -135,18 +137,19 @@ class Links(Task):
         if (
             outputs.ndim != 2
             or outputs.shape[1] % self.outputs
-            or outputs.shape[1] < 2 * self.outputs
+            or outputs.shape[1] < 3 * self.outputs
         ):
+            twice = ", twice, as they are directed" * (self.outputs > 1)
             raise InputError(
-                f"The model gives outputs of shape {tuple(outputs.shape)}. Links need a vector and "
-                f"then a bias for each node{', twice, as they are directed' * (self.outputs > 1)}."
+                f"The model gives outputs of shape {tuple(outputs.shape)}. Links need a vector, a "
+                f"rank and a bias for each node{twice}."
             )
         halves, ones = (
             at_least_float32(outputs).chunk(self.outputs, 1),
             outputs.new_ones(len(outputs), 1),
         )
-        vectors, biases = halves[-1].tensor_split([-1], 1)
-        return torch.cat([halves[0], ones], 1), torch.cat([vectors, ones, biases], 1)
+        vectors, ranks, biases = halves[-1].tensor_split([-2, -1], 1)
+        return torch.cat([halves[0], ones], 1), torch.cat([vectors, -ranks, ones, biases], 1)
 
     def readout(self, outputs: Tensor, asked: Tensor) -> Tensor:
         """The score of each pair."""

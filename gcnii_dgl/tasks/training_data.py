@@ -9,10 +9,10 @@ import dgl
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Subset
 
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.features import Features, stacked
+from gcnii_dgl.data.formats.dgl_graphs import COLLECTIONS
 from gcnii_dgl.data.meaning.feature_names import count_words
 from gcnii_dgl.data.meaning.features import WIDE, check_finite, learns_embeddings
 from gcnii_dgl.data.meaning.fingerprint import fingerprint, hashed_edges
@@ -285,12 +285,14 @@ def _graphs_and_splits(train: Any, val: Any, test: Any) -> tuple[list, list[str 
             raise InputError(
                 f"Expected a whole DGLGraph, not {type(graph).__name__}. See load_graph."
             )
+        if not graph.is_homogeneous and not graph.is_block:
+            raise InputError("Pass one heterograph, with masks. Join several with dgl.batch.")
     # Batches are drawn in host memory.
     return [graph.cpu() for graph, _ in pairs], [split for _, split in pairs]
 
 
 def _listed(graphs: Any) -> list[dgl.DGLGraph]:
-    if isinstance(graphs, list | tuple | dgl.data.DGLDataset | Subset):
+    if isinstance(graphs, COLLECTIONS):
         return [graphs[index] for index in range(len(graphs))]
     return [] if graphs is None else [graphs]
 

@@ -118,6 +118,7 @@ def test_a_heterograph_is_taken_as_it_is():
     logits = predict(run.model, graph)
     assert (logits.argmax(1) == graph.nodes["book"].data["label"]).float().mean() > 0.95
     assert evaluate(run.model, graph)["accuracy"] == run.test_accuracy
+    assert_close(predict(run.model, graph, nodes=torch.arange(300) < 2), logits[:2])
     del graph.nodes["book"].data["label"]
     assert_close(predict(run.model, graph), logits)
 
@@ -141,6 +142,9 @@ def test_the_command_with_one_table_or_several(gcnii, tmp_path):
     assert gcnii("train", *data, "--label", "shelf", "--epochs", 2, "--out", run)[0] == 0
     assert gcnii("predict", run, *data, "--out", out)[0] == 0
     assert pd.read_csv(out).id.tolist() == list(range(300))
+    assert gcnii("predict", run, *data, "--only", "5,book:3", "--out", out)[0] == 0
+    assert pd.read_csv(out).id.tolist() == [5, 3]
+    assert "only the type book" in gcnii("predict", run, *data, "--only", "author:5")[2]
     assert "one of the inputs" in gcnii("predict", run, *data, "--out", tmp_path / "bare.csv")[2]
     assert "author, reader" in gcnii("predict", run, *one, "--out", out)[2]
 
@@ -163,3 +167,22 @@ def test_mistakes_are_named(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             attempt()
+
+
+def test_a_saved_heterograph_loads(tmp_path):
+    dgl.save_graphs(str(path := tmp_path / "graph.bin"), [graph := heterograph(library())])
+    assert describe(load_graph(path))["node types"] == describe(graph)["node types"]
+
+
+def test_one_table_that_lists_both_ends_stays_one_type(tmp_path):
+    nodes = pd.DataFrame({"x": np.arange(6) / 7, "id": list("abcdef"), "label": list("xyxyxy")})
+    nodes.to_csv(path := tmp_path / "users.csv", index=False)
+    edges = pd.DataFrame({"user_id": list("abc"), "item_id": list("def")})
+    assert load_graph(edges=edges, nodes=path).num_nodes() == 6
+
+
+def test_a_first_row_of_names_is_not_taken_for_a_header(tmp_path):
+    (path := tmp_path / "read.csv").write_text("alice,dune\nbob,emma\ncy,ulysses\n")
+    with pytest.raises(InputError, match="--no-edge-header"):
+        load_graph(edges=f"user:book={path}")
+    assert load_graph(edges=f"user:book={path}", edge_header=False).num_edges() == 6

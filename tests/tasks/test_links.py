@@ -247,7 +247,7 @@ def test_embeddings_need_no_labels_and_ignore_any():
     first, second = (fit(each, task="links", epochs=3).model for each in (graph, relabelled))
     assert same_weights(first, second)
     embeddings = predict(first, graph, embeddings=True)
-    assert_close(embeddings[:, :-1].norm(dim=1), torch.ones(graph.num_nodes()), 1e-3)
+    assert_close(embeddings[:, :-3].norm(dim=1), torch.ones(graph.num_nodes()), 1e-3)
     assert_close(predict(first, graph, 100, nodes=[5, 2]), embeddings[[5, 2]])
     assert_close(
         torch.tensor(predict_table(first, graph, embeddings=True).values[:, 1:]), embeddings
@@ -257,7 +257,7 @@ def test_embeddings_need_no_labels_and_ignore_any():
 @pytest.mark.parametrize("model", ["gcnii", "recomputed", "own"])
 def test_a_given_model_learns_links(model):
     torch.manual_seed(0)
-    built = {"recomputed": LinkGCNII(300, 16, 17, recompute=True), "own": GCN(300, 32, 17)}
+    built = {"recomputed": LinkGCNII(300, 16, 18, recompute=True), "own": GCN(300, 32, 17)}
     graph = load_graph(edges=ring(), task="links")
     assert fit(graph, built.get(model, model), lr=0.02, epochs=100).val_roc_auc > 0.8
 
@@ -315,3 +315,66 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(InputError, match=message):
             attempt()
+
+
+def test_a_later_repeat_of_a_link_leaves_its_weight_alone():
+    edges = ring().assign(weight=1.0, split=np.resize(["train", "val", "test", "predict"], 1500))
+    again = edges[:1].assign(weight=99.0, split="test")
+    data = data_of(load_graph(edges=pd.concat([edges, again]), task="links"))
+    assert data.known_at_test.weights.tolist() == [1] * 750  # Nor is an edge of no split known.
+
+
+def test_several_tables_are_split_at_the_same_times():
+    early = purchases().drop_duplicates()[:400].assign(time=range(400))
+    late = early.assign(item_id=early.item_id + 60, time=range(400, 800))
+    graph = load_graph(edges=[early, late], task="links", split_by="time")
+    assert describe(graph)["relations"] == ["user-1-item", "user-2-item"]
+    assert describe(graph)["split"] == {"train": 560, "val": 80, "test": 160}
+    assert graph.edata["train_mask"][graph.edata["gcnii_relation"] == 1].all()
+
+
+def test_a_heterograph_keeps_its_masks_its_directions_and_its_ids():
+    users, items = torch.tensor(purchases().drop_duplicates().values).T
+    relations = {("user", "buys", "item"): (users, items), ("item", "b", "user"): (items, users)}
+    graph = dgl.heterograph(relations)
+    graph.edges["buys"].data["test_mask"] = torch.arange(len(users)) % 5 == 0
+    model = fit([graph], task="links", **QUICK).model
+    assert evaluate(model, graph)["links"] == graph.edges["buys"].data["test_mask"].sum()
+    onward = score_links(model, graph, [(150, 1)], relation="buys")
+    assert_close(onward, score_links(model, graph, [(1, 150)], relation="b"))
+    with pytest.raises(InputError, match="relation="):
+        score_links(model, graph, [(0, 1)])
+    table = recommend(model, graph.subgraph({"user": range(101, 200), "item": range(60)}), 1)
+    assert (table.id.astype(int) % 6 == table.other.astype(int) % 6).mean() > 0.9
+    with pytest.raises(InputError, match="has fewer"):
+        recommend(model, dgl.remove_nodes(graph, [0], "user"))
+
+
+@pytest.mark.parametrize(
+    ("header", "given", "expected"),
+    [
+        ("time,user_id,city_id", None, {"user": 200, "city": 60}),
+        (",employee_id,project_id", None, {"employee": 200, "project": 60}),
+        ("time,item_id,user_id", "user:item", {"user": 60, "item": 200}),
+        ("time,part,party", "part:party", {"part": 200, "party": 60}),
+        ("order_id,user_id,item_id", None, "any two of"),
+        (",user,anime", None, "one type of node or two"),
+        ("label,user_id,item_id", None, "no link"),
+    ],
+)
+def test_the_ends_are_found_by_their_names(tmp_path, header, given, expected):
+    (path := tmp_path / "e.csv").write_text(header + "\n" + purchases().to_csv(header=False))
+    edges = f"{given}={path}" if given else path
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=expected):
+            load_graph(edges=edges, task="links")
+    else:
+        assert describe(load_graph(edges=edges, task="links"))["node types"] == expected
+
+
+def test_a_model_remembers_that_it_links_two_types():
+    edges = purchases() + np.array([0, 1200])
+    model = fit(load_graph(edges=edges, task="links"), epochs=1).model
+    edges.loc[len(edges)] = [0, 1]
+    with pytest.raises(InputError, match="both ends"):
+        recommend(model, load_graph(edges=edges, like=model))

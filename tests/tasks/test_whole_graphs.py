@@ -136,6 +136,7 @@ def test_it_learns_and_every_way_to_predict_agrees(model, tmp_path):
     assert (logits.argmax(1) == torch.arange(30) % 2).float().mean() > 0.85
     assert_close(predict(saved, dgl.batch(graphs), 7), logits)
     assert_close(predict(saved, graphs[3]), logits[3:4])
+    assert_close(predict(saved, dgl.data.utils.Subset(new, range(9)), nodes=[8, 1]), logits[[8, 1]])
     assert predict_table(saved, graphs).id.tolist() == list(range(30))
     if model != "resgcnii":
         assert_close(saved(joint := dgl.batch(graphs), joint.ndata["feat"]), logits)
@@ -201,6 +202,7 @@ def test_mistakes_are_named():
         (lambda: fit([*items, (dgl.graph(([], [])), 0)]), "Graph 20 has no nodes"),
         (lambda: fit([*items, (dgl.graph(([0], [1])), 0)]), "same fields"),
         (lambda: fit([(graph, None) for graph, _ in items]), "Each graph needs a number"),
+        (lambda: fit([*items, items[0][0]]), "all of them without"),
         (lambda: fit(items, batching="cluster"), "Leave out --batching"),
         (lambda: fit(items, task="links"), "one graph"),
         (lambda: fit(load_graph(), batching="graphs"), "many graphs"),

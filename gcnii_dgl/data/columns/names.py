@@ -23,8 +23,9 @@ _KINDS = set(
 )
 _ROLES = re.compile(
     r"source|src|from|target|dst|dest.*|to|start|end|origin.*|head|tail|left|right|first|second|"
-    r"other|.{1,2}|node|vertex|friend|follow.*|parent|child|send.*|receiv.*|recipient|cit.*|ref.*|"
-    r"neighbou?r|manager|contact|partner|peer|related|similar|linked|.*ee|out"
+    r"other|.{1,2}|node|vertex|friend|follow.*|parent|child|send.*|receiv.*|recipient|cit(e[drs]?|ing|ation)|ref.*|"
+    r"neighbou?r|manager|contact|partner|peer|related|similar|linked|out|"
+    r"(pay|call|trust|rat|cit|invit|ment|address|assign|review|endors|lik|vot)ee"
 )
 
 
@@ -48,6 +49,13 @@ def could_name_a_type(name: str) -> bool:
     """False for an end's role, such as source or friend_id, and for what looks like an id."""
     words = [word for word in words_of(name) if word != "id"]
     return bool(words) and not any(each.isdigit() or _ROLES.fullmatch(each) for each in words)
+
+
+def holds_ids_of_a_kind(name: str) -> bool:
+    """True for names like user_id, movieId and product."""
+    words = words_of(name)
+    is_key = len(words) > 1 and words[-1] == "id" and key_of(name) not in (*EDGE_ID, *GRAPH)
+    return could_name_a_type(name) and (is_key or key_of(name).removesuffix("s") in _KINDS)
 
 
 def name_two_kinds(first: str, second: str) -> bool:

@@ -46,8 +46,17 @@ def _translated(table: Table, position: int, meanings: dict, expected: str) -> n
 def split_in_time(
     table: Table, rows: np.ndarray, is_labelled: np.ndarray, request: Request
 ) -> Masks:
-    """The labelled nodes, or the edges, earliest first. Those of one time stay together."""
-    options, ends = request.options, LINK_ENDS if request.is_for_links else _NODE_ENDS
+    """About 60/20/20 of the labelled nodes, earliest first."""
+    times = times_in(table, rows, is_labelled, request)
+    part = parts_in_time(
+        times, is_labelled, _NODE_ENDS, f"{table.where}: {request.options.split_by!r}"
+    )
+    return {split: is_labelled & (part == index) for index, split in enumerate(SPLITS)}
+
+
+def times_in(table: Table, rows: np.ndarray, is_needed: np.ndarray, request: Request) -> np.ndarray:
+    """These rows' values in the column of `--split-by`."""
+    options = request.options
     if options.labels_per_class or request.given("split_column"):
         raise InputError("Give one of --split-by, --split-column and --labels-per-class.")
     position, name = table.position(options.split_by or ""), options.split_by
@@ -55,19 +64,25 @@ def split_in_time(
         times = dates_in(table, position, options.day_first).values[rows]
     else:
         times = numbers_in(table, position, options.decimal).values[rows]
-    if (lacking := is_labelled & np.isnan(times)).any():
+    if (lacking := is_needed & np.isnan(times)).any():
         raise InputError(
             f"{table.place(rows[lacking.argmax()])}: {name!r} is empty, so the row has no place in "
             f"time. Fill it in, or remove the {'edge' if request.is_for_links else 'label'}."
         )
-    moments, counts = np.unique(times[is_labelled], return_counts=True)
+    return np.asarray(times)
+
+
+def parts_in_time(
+    times: np.ndarray, is_counted: np.ndarray, ends: tuple[float, float], where: str
+) -> np.ndarray:
+    """Each time's position in `SPLITS`. Equal times stay together."""
+    moments, counts = np.unique(times[is_counted], return_counts=True)
     if len(moments) < len(SPLITS):
         raise InputError(
-            f"{table.where}: {name!r} has {len(moments)} values to split by, and a split in "
-            "time needs three. Choose another column, or leave out --split-by."
+            f"{where} has {len(moments)} values to split by, and a split in time needs three. "
+            "Choose another column, or leave out --split-by."
         )
     shares = counts.cumsum() / counts.sum()
     last_train = int(np.abs(shares[:-2] - ends[0]).argmin())
     last_val = last_train + 1 + int(np.abs(shares[last_train + 1 : -1] - ends[1]).argmin())
-    part = moments[[last_train, last_val]].searchsorted(times)
-    return {split: is_labelled & (part == index) for index, split in enumerate(SPLITS)}
+    return np.asarray(moments[[last_train, last_val]].searchsorted(times))

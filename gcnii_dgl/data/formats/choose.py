@@ -41,7 +41,7 @@ _BY_SUFFIX = {
 _ARRAY_READERS = {"npz": archives.read_npz, "mat": archives.read_mat, "bin": dgl_graphs.read_bin}
 
 
-def read_graph(source: Any, request: Request) -> Arrays | Tables:
+def read_graph(source: Any, request: Request) -> Arrays | Tables | dgl.DGLGraph:
     """What DATA or `--edges` holds."""
     if is_path(source):
         return _read_path(Path(source), request, "edge")
@@ -56,7 +56,7 @@ def read_graph(source: Any, request: Request) -> Arrays | Tables:
         import pandas as pd
 
         source = pd.DataFrame(source)
-    if isinstance(source, dgl.DGLGraph | dgl.data.DGLDataset | list | tuple):
+    if isinstance(source, dgl.DGLGraph | dgl_graphs.COLLECTIONS):
         return dgl_graphs.from_dgl(source, request)
     if hasattr(source, "adjacency") and hasattr(source, "is_multigraph"):
         return networks.network_tables(source, request)
@@ -68,12 +68,12 @@ def read_node_table(source: Any, request: Request) -> Table:
     if not is_path(source):
         return frames.from_frame(source, "The node table")
     found = _read_path(Path(source), request, "node")
-    if isinstance(found, Arrays):
+    if not isinstance(found, Tables):
         raise InputError(f"{source} holds arrays, and no table of nodes. Give it as DATA.")
     return found.edges if found.nodes is None else found.nodes
 
 
-def _read_path(path: Path, request: Request, role: str) -> Arrays | Tables:
+def _read_path(path: Path, request: Request, role: str) -> Arrays | Tables | dgl.DGLGraph:
     if (path / PARTITION_FILE).is_file():
         raise InputError(f"{path} holds parts, which only train, predict and load_part take.")
     with reading(path, pa.ArrowException, LookupError, TypeError):

@@ -3,6 +3,7 @@
 from typing import Any
 
 import dgl
+from torch.utils.data import Dataset
 
 from gcnii_dgl.data.formats import fields
 from gcnii_dgl.data.formats.found import Arrays, Request, edge_split_of
@@ -16,14 +17,19 @@ from gcnii_dgl.data.meaning.whole_graphs import GRAPH_FIELD
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation.edges import checked_edges
 
+COLLECTIONS = list | tuple | dgl.data.DGLDataset | dgl.data.utils.Subset | Dataset
 
-def read_bin(file: File, request: Request) -> Arrays:
+
+def read_bin(file: File, request: Request) -> Arrays | dgl.DGLGraph:
+    """A heterograph is returned as it is."""
     if not isinstance(file.source, str):
         raise InputError(f"{file.where}: DGL reads its graphs only from a plain file. Unpack it.")
     try:
         graphs = dgl.load_graphs(file.source)[0]
     except dgl.DGLError as error:
         raise ValueError(error) from error
+    if len(graphs) == 1 and not graphs[0].is_homogeneous:
+        return graphs[0]
     return from_dgl(graphs, request, file.where)
 
 
@@ -60,7 +66,10 @@ def from_dgl(data: Any, request: Request, where: str = "The graph") -> Arrays:
     found.feat = fields.side_by_side([others.pop(name) for name in features])
     if features == ["feat"] and origins_of(graph) and not were_replaced(graph):
         found.feat = Loaded(graph)
-    known = origin_of(graph)
+    known, of_edges = origin_of(graph), [keys["weight"], RELATION_FIELD]
+    of_edges += (
+        fields.split_fields(graph.edata, request, where).values() if request.is_for_links else ()
+    )
     reading = {name: each for name, each in known.reading.items() if name != "task"}
     reading |= {role: key for role, key in keys.items() if key and key != role}
     found.origin = Origin(
@@ -68,7 +77,7 @@ def from_dgl(data: Any, request: Request, where: str = "The graph") -> Arrays:
         given_features=known.given_features,
         reading=reading | ({"feature_fields": features} if request.options.feature_columns else {}),
         fully_supervised=known.fully_supervised,
-        notes={"ignored fields": [*others, *(key for key in graph.edata if key != keys["weight"])]},
+        notes={"ignored fields": [*others, *(key for key in graph.edata if key not in of_edges)]},
     )
     return found
 

@@ -14,7 +14,7 @@ from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation.partitioned import WholeOrPart
 
-UNMARKED = len(SPLITS)  # In `Arrays.edge_split`, an edge that the data puts in no split.
+UNMARKED = len(SPLITS)  # In `Arrays.edge_split`, an edge in no split, which is left out.
 
 
 class LabelReader(Protocol):
@@ -84,7 +84,10 @@ class Arrays:
     ids: np.ndarray | None = None  # Text or numbers. Without them, the nodes' own numbers serve.
     is_drawn: bool = False  # The masks are from an earlier `load_graph`, not the data's own.
     edge_split: np.ndarray | None = None  # For links, each edge's position in `SPLITS`.
-    relations: np.ndarray | None = None  # Among several node types, each edge's number of one.
+    edge_times: np.ndarray | None = None  # In place of that. Minus infinity is for training.
+    relations: np.ndarray | None = (
+        None  # Among several node types, each edge's number of one, from 1.
+    )
     fields: dict[str, np.ndarray] = field(default_factory=dict)  # More for `ndata`.
 
 
@@ -97,9 +100,10 @@ class Tables(NamedTuple):
 
 
 def edge_split_of(masks: Masks) -> np.ndarray | None:
-    """For each edge, the first split whose mask has it."""
+    """For each edge, the first split whose mask has it. Without training edges, the rest are."""
     if not masks:
         return None
     if any(mask.ndim != 1 for mask in masks.values()):
         raise InputError("The edges have several splits. Keep one column of each mask.")
-    return np.select([masks.get(split, np.False_) for split in SPLITS], range(UNMARKED), UNMARKED)
+    rest = UNMARKED if np.any(masks.get("train")) else 0
+    return np.select([masks.get(split, np.False_) for split in SPLITS], range(UNMARKED), rest)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from gcnii_dgl.data.columns.features import Columns
+from gcnii_dgl.data.columns.splits import LINK_ENDS, parts_in_time
 from gcnii_dgl.data.formats.feature_files import source_of
 from gcnii_dgl.data.formats.found import Arrays, Request
 from gcnii_dgl.data.meaning.features import Joined, Source, learns_embeddings
@@ -88,7 +89,8 @@ def assemble(found: Arrays, request: Request) -> dgl.DGLGraph:
 
 
 def _write_fields(graph: dgl.DGLGraph, found: Arrays, request: Request) -> None:
-    sides = sides_of(found.sources, found.targets, found.count) if request.is_for_links else None
+    may_have_sides = request.is_for_links and request.schema.reading.get("has_types", True)
+    sides = sides_of(found.sources, found.targets, found.count) if may_have_sides else None
     fields = ({} if sides is None else {TYPE_FIELD: sides}) | found.fields
     graph.ndata.update({name: torch.from_numpy(values) for name, values in fields.items()})
 
@@ -137,13 +139,19 @@ def _structure(found: Arrays, directed: bool) -> dgl.DGLGraph:
         except InputError as error:
             raise InputError(f"{found.where}: {error}") from None
         weights = weights.ravel()
-    split = None if found.edge_split is None else -found.edge_split
-    relations = found.relations
-    if not directed:
-        relations = None if relations is None else _undirected(sources, targets, relations)[2]
-        # A link that is listed twice is in the earlier of its splits.
-        split = None if split is None else _undirected(sources, targets, split)[2]
+    split, relations = found.edge_split, found.relations
+    if (times := found.edge_times) is not None:
+        split = parts_in_time(times, times > -np.inf, LINK_ENDS, f"{found.where}: the time")
+    if not directed and split is None and relations is None:
         sources, targets, weights = _undirected(sources, targets, weights)
+    elif not directed:
+        # One edge stands for a pair: the heaviest in the earliest split. Later ones leave no trace.
+        keys = relations, weights, None if split is None else -split
+        ranked = np.lexsort([each for each in keys if each is not None])
+        sources, targets, best = _undirected(sources, targets, ranked.argsort())
+        weights, split, relations = (
+            None if each is None else each[ranked[best]] for each in (weights, split, relations)
+        )
     if (owners := found.fields.get(GRAPH_FIELD)) is not None:  # As `dgl.batch` orders them.
         order = owners[targets].argsort(kind="stable")
         sources, targets = sources[order], targets[order]
@@ -153,7 +161,7 @@ def _structure(found: Arrays, directed: bool) -> dgl.DGLGraph:
     if weights is not None:
         graph.edata["weight"] = torch.from_numpy(weights)
     for number, name in enumerate(() if split is None else SPLITS):
-        graph.edata[f"{name}_mask"] = torch.from_numpy(np.asarray(split) == -number)
+        graph.edata[f"{name}_mask"] = torch.from_numpy(np.asarray(split) == number)
     if relations is not None:
         graph.edata[RELATION_FIELD] = torch.from_numpy(relations)
     if owners is not None:

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcnii_dgl.data.columns.splits import read_splits, split_in_time
+from gcnii_dgl.data.columns import names
+from gcnii_dgl.data.columns.splits import read_splits, times_in
 from gcnii_dgl.data.formats.found import Arrays, Request, edge_split_of
 from gcnii_dgl.data.formats.table import Table, is_nested, key_of
 from gcnii_dgl.data.graph import edge_table, node_table
@@ -49,9 +50,12 @@ def read_edge_columns(found: Arrays, edges: Table, request: Request) -> None:
         found.weights, has_commas = edge_table.read_weights(edges, request)
         reading |= {"weight": used["weight"]} | ({"weight_decimal": ","} if has_commas else {})
     if request.is_for_links:
+        _check_all_are_links(edges)
         masks, columns = read_splits(edges, request)
         if name := request.name_in("split_by", edges):
-            masks = split_in_time(edges, np.arange(len(edges)), np.ones(len(edges), bool), request)
+            found.edge_times = times_in(
+                edges, np.arange(len(edges)), np.ones(len(edges), bool), request
+            )
             reading["split_by"], columns = name, [edges.position(name)]
         elif name := request.name_in("split_column", edges):
             reading["split_column"] = name
@@ -60,6 +64,16 @@ def read_edge_columns(found: Arrays, edges: Table, request: Request) -> None:
     found.origin.reading.update(reading)
     others = [name for name in edges.names if name not in used.values()]
     found.origin.notes.update({"edge columns": used, "ignored edge columns": others})
+
+
+def _check_all_are_links(edges: Table) -> None:
+    if (at := edges.find(None, names.LABEL)) is not None and at not in edges.roles.values():
+        is_no = pc.is_in(pc.utf8_lower(edges.text(at)), pa.array(["0", "0.0", "-1", "false", "no"]))
+        if (row := pc.index(is_no, True).as_py()) >= 0:
+            raise InputError(
+                f"{edges.place(row)}: {edges.names[at]!r} may say that this is no link. Each row "
+                "counts as one, so remove the rows that are none, or else that column."
+            )
 
 
 def with_node_table(matrix: Arrays, nodes: Table, request: Request) -> Arrays:

@@ -8,11 +8,11 @@ import dgl
 import numpy as np
 import pyarrow.compute as pc
 import torch
-from torch.utils.data import Subset
 
 from gcnii_dgl.data.columns import names
 from gcnii_dgl.data.formats import dgl_graphs
 from gcnii_dgl.data.formats.csv_dataset import with_graphs_in_ids
+from gcnii_dgl.data.formats.dgl_graphs import COLLECTIONS
 from gcnii_dgl.data.formats.feature_files import source_of
 from gcnii_dgl.data.formats.found import Arrays, Request, Tables
 from gcnii_dgl.data.formats.table import Table, distinct
@@ -24,13 +24,12 @@ from gcnii_dgl.data.meaning.whole_graphs import GRAPH_FIELD, holds_whole_graphs,
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.propagation.edges import is_symmetric
 
-_COLLECTIONS = list | tuple | dgl.data.DGLDataset | Subset
 _KINDS_OF_NODE = ("node_labels", "label")  # DGL's fields for a node's kind, such as its element.
 
 
 def are_labelled_graphs(data: Any) -> bool:
     """True for a data set or a list of (graph, label)."""
-    first = data[0] if isinstance(data, _COLLECTIONS) and len(data) else None
+    first = data[0] if isinstance(data, COLLECTIONS) and len(data) else None
     return (
         isinstance(first, list | tuple) and len(first) == 2 and isinstance(first[0], dgl.DGLGraph)
     )
@@ -47,7 +46,7 @@ def is_for_whole_graphs(data: Any, schema: Schema) -> bool:
     """Whether DGL's graphs are to be read as whole ones."""
     is_known = schema.reading.get("whole_graphs") and not holds_whole_graphs(data)
     return are_labelled_graphs(data) or bool(
-        is_known and isinstance(data, dgl.DGLGraph | _COLLECTIONS)
+        is_known and isinstance(data, dgl.DGLGraph | COLLECTIONS)
     )
 
 
@@ -56,6 +55,10 @@ def from_dgl(data: Any, request: Request) -> Arrays:
     if not (items := items_of(data)):
         raise InputError("There are no graphs.")
     graphs = [item if isinstance(item, dgl.DGLGraph) else item[0] for item in items]
+    if len({isinstance(item, dgl.DGLGraph) for item in items}) > 1:
+        raise InputError("Give each graph as (graph, label), or all of them without a label.")
+    if not all(isinstance(graph, dgl.DGLGraph) and graph.is_homogeneous for graph in graphs):
+        raise InputError("Whole graphs must be DGLGraphs of one node type and one edge type.")
     sizes, where = np.array([graph.num_nodes() for graph in graphs]), "The graphs"
     if not sizes.all():
         raise InputError(f"Graph {sizes.argmin()} has no nodes. Leave it out.")

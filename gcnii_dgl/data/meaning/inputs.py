@@ -37,6 +37,7 @@ from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.sparse_input import as_matrix
 from gcnii_dgl.propagation.edges import checked_edges, is_symmetric
 from gcnii_dgl.propagation.partitioned import WholeOrPart
+from gcnii_dgl.propagation.sampled import is_sample
 
 
 def feat_of(graph: WholeOrPart) -> Tensor:
@@ -246,8 +247,12 @@ def with_relations(schema: Schema, graph: Any, weights: Tensor | None) -> Tensor
     """The edge weights, times any that the model has for the relations."""
     if "relation_weights" not in schema.reading:
         return weights
-    if not isinstance(graph, dgl.DGLGraph) or graph.is_block or RELATION_FIELD not in graph.edata:
-        raise InputError("The model weighs each relation, so it needs a graph from load_graph.")
+    is_whole = isinstance(graph, dgl.DGLGraph) and graph.is_homogeneous and not graph.is_block
+    if not is_whole or RELATION_FIELD not in graph.edata or is_sample(graph, *graph.edges()):
+        raise InputError(
+            "The model weighs each relation, so it takes a graph from load_graph or a subgraph of "
+            "that, and no heterograph, block or sample of a prepared graph."
+        )
     names = schema.reading["relations"]
     if any(each.reading.get("relations", names) != names for each, _ in origins_of(graph)):
         raise InputError("The graph has other relations. Load it with load_graph(..., like=model).")

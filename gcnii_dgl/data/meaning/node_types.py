@@ -16,7 +16,7 @@ from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.sparse_input import as_matrix
 
 TYPE_FIELD = "gcnii_type"  # A number for each node's type.
-RELATION_FIELD = "gcnii_relation"  # For each edge, its place in the "relations" that were read.
+RELATION_FIELD = "gcnii_relation"  # For each edge, its place from 1 in the "relations".
 SEPARATOR = ":"  # In a joint graph's ids, between the type's name and the node's own id.
 
 
@@ -27,8 +27,8 @@ def sides_of(sources: np.ndarray, targets: np.ndarray, count: int) -> np.ndarray
 
 
 def by_relation(graph: dgl.DGLGraph, weights: Tensor | None, factors: list[float]) -> Tensor:
-    """The edges' weights, each times its relation's factor."""
-    own = torch.tensor(factors, device=graph.device)[graph.edata[RELATION_FIELD].long()]
+    """The edges' weights, each times its relation's factor. An added edge has no relation."""
+    own = torch.tensor([1.0, *factors], device=graph.device)[graph.edata[RELATION_FIELD].long()]
     return own if weights is None else own * weights.flatten()
 
 

@@ -166,6 +166,7 @@ def origin_of(graph: WholeOrPart) -> Origin:
 
 def ids_of(graph: WholeOrPart, nodes: np.ndarray | slice = slice(None)) -> np.ndarray:
     """The ids that the nodes were loaded with, or else their numbers."""
+    stamps.check_is_joint(graph)
     if ID_FIELD not in graph.ndata:
         return np.arange(graph.num_nodes())[nodes]
     long_ids = (origin.long_ids for origin, _ in origins_of(graph))

@@ -13,7 +13,8 @@ from gcnii_dgl.propagation.edges import checked_edges, checked_weights
 _RISING, _FALLING, BOTH_WAYS = 1, 2, 3  # From the lower node to the higher, and back.
 
 
-def _keys(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def pair_keys(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """A number for each pair of nodes, the same in both directions."""
     lower, higher = np.minimum(sources, targets), np.maximum(sources, targets)
     return np.asarray(lower.astype(np.int64) << 32 | higher)
 
@@ -36,7 +37,7 @@ class Pairs:
         sources, targets = (ends.numpy(force=True) for ends in checked_edges(graph))
         checked_weights(weights, len(sources))
         split = np.zeros(len(sources), np.int8) if split is None else split
-        keys = _keys(sources, targets)
+        keys = pair_keys(sources, targets)
         edges = np.lexsort((split, keys)) if split.any() else keys.argsort()
         edges = edges[(sources != targets)[edges]]
         if not len(edges):
@@ -74,7 +75,7 @@ class Pairs:
 
     def places(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Where these pairs of nodes are, in either direction, or -1."""
-        keys = _keys(sources, targets)
+        keys = pair_keys(sources, targets)
         places = self.keys.searchsorted(keys)
         return np.where(np.append(self.keys, -1)[places] == keys, places, -1)
 

@@ -59,8 +59,14 @@ def mixed(*numbers: np.ndarray) -> np.ndarray:
     return np.asarray(bits)
 
 
+def check_is_joint(graph: WholeOrPart) -> None:
+    if not getattr(graph, "is_homogeneous", True) and not graph.is_block:  # type: ignore[union-attr]
+        raise InputError("The graph has several types. Join them with load_graph(graph) first.")
+
+
 def stamps_of(graph: WholeOrPart) -> np.ndarray:
     """A `STAMP` record for each node, all zeros where `load_graph` did not make the node."""
+    check_is_joint(graph)
     if STAMP_FIELD not in graph.ndata:
         return np.zeros(graph.num_nodes(), STAMP)
     return graph.ndata[STAMP_FIELD].int().contiguous().numpy(force=True).view(STAMP)[:, 0]

@@ -12,6 +12,8 @@ from measure import Loop, Worker, median_seconds, print_header, print_row, reset
 from peers import DGLPeer, DGLResidualPeer, PyGPeer, PyGResidualPeer
 
 from gcnii_dgl import GCNII, ResGCNII
+from gcnii_dgl.propagation import propagation_of
+from gcnii_dgl.propagation.locality import arranged
 
 
 class Case(NamedTuple):
@@ -68,6 +70,20 @@ class Contender(Loop):
         )
         super().__init__(model, model.parameter_groups(), (adapted[0], feat, adapted[1]), graph)
 
+    def floor(self):
+        """What no inference can skip: for each layer, the dense products and one `update_all`."""
+        for layer in self.model.layers:
+            self.edges.sum_by_tiles(self.hidden, lambda *_: None)
+            for weight in (each for each in layer.parameters() if each.ndim == 2):
+                torch.mm(self.hidden, weight.detach(), out=self.product)
+
+    def set_up_floor(self):
+        operator = propagation_of(self.inputs[0], self.inputs[2])
+        shape = operator.num_targets, self.model.hidden_feats
+        order = arranged(operator, shape[1], self.model.num_layers, is_training=True)
+        self.edges = (order.propagate if order else operator).adjacency
+        self.hidden, self.product = torch.rand(shape), torch.empty(shape)
+
     def memory(self):
         return status_mb("VmHWM") - self.memory_before
 
@@ -83,17 +99,27 @@ def main():
     parser.add_argument("--seconds", type=float, default=9, help="for each case's epochs")
     arguments = parser.parse_args()
     print(f"float32, {torch.get_num_threads()} threads. Each cell: ours / DGL / PyG.\n")
-    print_header("case", "epoch, ms", "ratio", "inference, ms", "ratio", "memory, MB", "ratio")
+    print_header(
+        "case", "epoch, ms", "ratio", "inference, ms", "ratio", "floor", "memory, MB", "ratio"
+    )
     for label in arguments.cases:
         case = CASES[label]
         workers = {name: Worker(Contender, name, case) for name in ["ours", *PEERS]}
         epoch = median_seconds(workers, "epoch", arguments.seconds)
         memory = {name: worker.call("memory")[1] for name, worker in workers.items()}
         inference = median_seconds(workers, "inference", arguments.seconds / 3, False)
+        workers["ours"].call("set_up_floor")
+        floor = median_seconds({"ours": workers["ours"]}, "floor", 1)["ours"]
         for worker in workers.values():
             worker.close()
         title = f"{label}, {case.layers} x {case.width}"
-        print_row(title, *report(epoch, 1000), *report(inference, 1000), *report(memory, 1))
+        print_row(
+            title,
+            *report(epoch, 1000),
+            *report(inference, 1000),
+            f"{floor * 1000:,.0f}",
+            *report(memory, 1),
+        )
 
 
 if __name__ == "__main__":

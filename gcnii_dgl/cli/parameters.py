@@ -47,10 +47,8 @@ def with_options(
 
 def _parameter(option: Field) -> inspect.Parameter:
     kind: Any = next((t for t in _PLAIN_TYPES if option.type in (t, t | None)), str)
-    if (
-        option.type == tuple[str, ...] | None or option.metadata["repeats"]
-    ):  # A repeated flag adds to the list.
-        kind = list[str]
+    if option.type == tuple[str, ...] | None or option.metadata["repeats"]:
+        kind = list[str]  # A repeated flag adds to the list.
     flag = option.name.rstrip("_").replace("_", "-")
     is_switch = kind is bool and option.default is not False
     default = typer.Option(

@@ -18,10 +18,8 @@ def with_relation_weights(data: TrainingData) -> TrainingData:
     is_open = len(data.graphs) == 1 and not data.is_further and RELATION_FIELD in one.graph.edata
     if not is_open or len(names) < 2 or learns_embeddings(data.schema.encoding):
         return data
-    probe, counts = (
-        Probe(one, data.scaling, data.task),
-        one.graph.edata[RELATION_FIELD].bincount()[1:],
-    )
+    probe = Probe(one, data.scaling, data.task)
+    counts = one.graph.edata[RELATION_FIELD].bincount()[1:]
 
     def merit(weights: list[float]) -> float:
         explained = probe.explained(by_relation(one.graph, one.edge_weight, weights))

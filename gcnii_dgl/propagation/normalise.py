@@ -28,17 +28,17 @@ from gcnii_dgl.propagation.sampled import is_sample, sampled_propagation
 
 
 class _Cached(NamedTuple):
-    structure: object
     edge_weight: Tensor | None
     propagation: Propagation
 
 
+# An entry for each answer to (has it weights, has it self-loops).
+_Cache = dict[tuple[bool, bool], _Cached]
 # Kept beside the graphs: DGL copies a graph's attributes to the graphs derived from it.
-# A graph has one entry for each answer to (has it weights, has it self-loops).
-_caches: weakref.WeakKeyDictionary[dgl.DGLGraph, dict[tuple[bool, bool], _Cached]] = (
+_caches: weakref.WeakKeyDictionary[dgl.DGLGraph, tuple[object, _Cache]] = (
     weakref.WeakKeyDictionary()
 )
-_relations: dict[int, tuple[dict, tuple[Tensor, ...]]] = {}
+_relations: dict[int, tuple[tuple[Tensor, ...], _Cache]] = {}
 
 
 def propagation_of(
@@ -64,34 +64,36 @@ def propagation_of(
     is_learned = getattr(edge_weight, "requires_grad", False) and torch.is_grad_enabled()
     if is_learned or torch.jit.is_tracing():  # Each trace must record the same steps.
         return _normalise(graph, edge_weight, self_loops)
-    cache, structure = _cache_of(graph)
+    cache = _cache_of(graph)
     cached = cache.get(kind := (edge_weight is not None, self_loops))
     # Weights can change unseen, so their values are compared.
-    if cached and cached.structure is structure and _equal(cached.edge_weight, edge_weight):
+    if cached and _equal(cached.edge_weight, edge_weight):
         return cached.propagation
     with torch.inference_mode(False), torch.no_grad():
         propagation = _normalise(graph, edge_weight, self_loops)
         copy = None if edge_weight is None else edge_weight.clone()
-    cache[kind] = _Cached(structure, copy, propagation)
+    cache[kind] = _Cached(copy, propagation)
     return propagation
 
 
-def _cache_of(graph: dgl.DGLGraph) -> tuple[dict, object]:
-    """A graph's operators, and an object that is replaced when its edges change.
+def _cache_of(graph: dgl.DGLGraph) -> _Cache:
+    structure, cache = _caches.get(graph, (None, {}))
+    if structure is not graph._graph:  # DGL replaces that on every edit.
+        may_be_a_view = not graph.is_block and graph.canonical_etypes[0][1] != "_E"
+        cache = _relation_cache(graph) if may_be_a_view else {}
+        _caches[graph] = graph._graph, cache
+    return cache
 
-    `HeteroGraphConv` makes a new view of a relation for each call. Only its frame of edge fields
-    is the same object each time.
-    """
-    if graph.is_block or graph.canonical_etypes[0][1] == "_E":
-        return _caches.setdefault(graph, {}), graph._graph  # DGL replaces that on every edit.
-    frame, sizes = graph._edge_frames[0], torch.tensor([*map(graph.num_nodes, graph.ntypes)])
-    structure = sizes, *relations_of(graph)[0].edges()
-    if id(frame) not in _relations:
-        weakref.finalize(frame, _relations.pop, id(frame), None)
-    elif all(map(_equal, _relations[id(frame)][1], structure)):
-        return _relations[id(frame)]
-    _relations[id(frame)] = {}, structure
-    return _relations[id(frame)]
+
+def _relation_cache(view: dgl.DGLGraph) -> _Cache:
+    """`HeteroGraphConv` makes a new view for each call. Only its frame of edge fields stays."""
+    frame, sizes = view._edge_frames[0], torch.tensor([*map(view.num_nodes, view.ntypes)])
+    key, structure = id(frame), (sizes, *relations_of(view)[0].edges())
+    if key not in _relations:
+        weakref.finalize(frame, _relations.pop, key, None)
+    if key not in _relations or not all(map(_equal, _relations[key][0], structure)):
+        _relations[key] = structure, {}
+    return _relations[key][1]
 
 
 def propagations_of(

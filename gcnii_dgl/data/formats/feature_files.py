@@ -1,7 +1,6 @@
 """Features that are given apart from the graph: a matrix, or a list for each node's id."""
 
 import json
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from torch import Tensor
 from gcnii_dgl.data.files import check_archive_fits, is_path, reading
 from gcnii_dgl.data.meaning.features import Identity, Matrix, Source, Tokens
 from gcnii_dgl.errors import InputError
+from gcnii_dgl.progress import logger
 
 
 def source_of(own: Any, given: Any, ids: np.ndarray, where: str) -> Source:
@@ -76,7 +76,7 @@ def _lists_by_node(by_id: Mapping, ids: np.ndarray, where: str) -> tuple[list[li
             "keys come from with --id."
         )
     if lacking:
-        logging.getLogger("gcnii_dgl").warning(
+        logger.warning(
             f"{where} lacks {len(lacking):,} of the {len(names):,} nodes, such as {lacking[0]!r}. "
             "Their features are zeros."
         )

@@ -118,8 +118,8 @@ class PygPooled(nn.Module):
         return self.head(torch.cat([pool(normalised(hidden), batch.batch) for pool in pools], 1))
 
 
-def pyg_epochs(joint, layers, epochs):
-    """The seconds of each epoch: batches of 64 graphs, and then the validation graphs."""
+def pyg_epochs(joint, layers, epochs, batch_size):
+    """The seconds of each epoch: its batches, and then the validation graphs."""
     from torch_geometric.data import Data
     from torch_geometric.loader import DataLoader
 
@@ -134,7 +134,7 @@ def pyg_epochs(joint, layers, epochs):
     validation = list(DataLoader(splits["val"], 1024))
     for _ in range(epochs):
         start = time.perf_counter()
-        for batch in DataLoader(splits["train"], 64, shuffle=True):
+        for batch in DataLoader(splits["train"], batch_size, shuffle=True):
             optimizer.zero_grad()
             functional.cross_entropy(model.train()(batch), batch.y).backward()
             optimizer.step()

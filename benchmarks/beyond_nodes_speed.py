@@ -3,7 +3,6 @@
 python benchmarks/beyond_nodes_speed.py [links | movies | nci1 | recommend ...]
 """
 
-import statistics
 import sys
 import time
 
@@ -11,7 +10,7 @@ import beyond_nodes_rivals as rivals
 import numpy as np
 import torch
 from beyond_nodes import SEEDS, graph_of
-from measure import print_header, print_row, status_mb
+from measure import Worker, print_header, print_row, status_mb
 from time_to_score import beside, ours
 
 from gcnii_dgl import fit, load_graph, recommend
@@ -42,14 +41,27 @@ def movies():
         print_row(seed, f"{100 * test:.1f}", f"{theirs:.1f}", *own)
 
 
+class Epochs:
+    def __init__(self, batch_size):
+        self.graph, self.size = graph_of("nci1", 0), batch_size
+
+    def ours(self):
+        return list(fit(self.graph, epochs=6, batch_size=self.size).history.seconds[1:])
+
+    def pyg(self):
+        return list(rivals.pyg_epochs(self.graph, 8, 6, self.size))[1:]
+
+
 def nci1():
-    """The two take turns, epoch by epoch."""
-    graph, theirs = graph_of("nci1", 0), []
-    epochs = rivals.pyg_epochs(graph, 8, 12)
-    run = fit(graph, epochs=12, callbacks=[lambda _: theirs.append(next(epochs))], progress=False)
-    own, other = statistics.median(run.history.seconds[1:]), statistics.median(theirs[1:])
-    print_header("PyG: an epoch's seconds", "ours", "ratio")
-    print_row(f"{other:.2f}", f"{own:.2f}", f"{other / own:.1f}x")
+    """The two take three turns of six epochs, each in its own process."""
+    print_header("graphs in a batch", "PyG: an epoch's seconds", "ours", "ratio")
+    for size in 64, 256:
+        workers = {name: Worker(Epochs, size) for name in ("pyg", "ours")}
+        turns = [[each.call(name)[1] for name, each in workers.items()] for _ in range(3)]
+        theirs, own = np.median(turns, (0, 2))
+        print_row(size, f"{theirs:.2f}", f"{own:.2f}", f"{theirs / own:.1f}x")
+        for each in workers.values():
+            each.close()
 
 
 def recommending(nodes=200_000):

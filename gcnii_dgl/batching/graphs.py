@@ -15,7 +15,8 @@ from gcnii_dgl.data.meaning.features import as_tensor
 from gcnii_dgl.data.meaning.whole_graphs import graph_starts, mark_as_batch
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.nn.pooled import sums_by_graph
-from gcnii_dgl.propagation.edges import checked_edges
+from gcnii_dgl.propagation import propagation_of
+from gcnii_dgl.propagation.edges import checked_edges, is_symmetric
 
 _INFERRED_NODES, _PACKED_NODES = 1 << 15, 2048
 
@@ -90,11 +91,12 @@ class WholeGraphs(LabelledGraph):
 
 def graphs_feed(data: WholeGraphs, batch_size: int) -> tuple[Feed, int]:
     train = data.nodes["train"]
-    steps = -(-len(train) // batch_size)
+    steps, is_undirected = -(-len(train) // batch_size), is_symmetric(data.graph, data.edge_weight)
 
     def epoch() -> Iterator[Batch]:
         for nodes in train[torch.randperm(len(train))].tensor_split(steps):
             inputs = data.cutter.inputs(data.cutter.graph_of(nodes.numpy()))
+            propagation_of(inputs[0], inputs[2]).adjacency.is_symmetric = is_undirected
             yield Batch(*inputs, torch.arange(len(nodes)), data.label[nodes], is_pooled=True)
 
     return epoch, steps

@@ -14,6 +14,7 @@ from gcnii_dgl.batching.neighbors import NeighborSampler
 from gcnii_dgl.batching.samples import batch_of
 from gcnii_dgl.data.meaning.pairs import Pairs
 from gcnii_dgl.processes import Team
+from gcnii_dgl.propagation import propagation_of
 from gcnii_dgl.propagation.prepare import prepare
 
 _HIDDEN = 4  # One link in so many, in each step.
@@ -66,6 +67,7 @@ def whole_feed(data: LinkGraph, device: torch.device) -> Feed:
     def epoch() -> Iterator[Batch]:
         hidden, is_kept = _hidden_of(len(data.links))
         graph, weights = data.links[is_kept].messages()
+        propagation_of(graph, weights).adjacency.is_symmetric = True
         ends = _drawn_ends(data.links[hidden[: ranked_at_most(len(data.types))]])
         batch = Batch(graph, data.features.on(device), weights, ends, ends)
         yield _asking(batch, ends, _rivals(data.types), data.types)

@@ -84,6 +84,7 @@ class Adjacency:
         self.starts, self.sources, self.weights = starts, sources, weights
         self.num_sources, self.num_targets = num_sources, len(starts) - 1
         self.diagonal: Tensor | None = None
+        self.is_symmetric = False  # Whoever knows that it is spares the gradient its own edges.
         self._tiles: dict[int, Tiles] = {}
         self._placed: dict[tuple, Any] = {}
 
@@ -144,8 +145,12 @@ class Adjacency:
             edges.starts, numbers[places[len(targets) :]], edges.weights, len(nodes)
         )
 
-    @cached_property
+    @property
     def transposed(self) -> "Adjacency":
+        return self if self.is_symmetric else self._transposed
+
+    @cached_property
+    def _transposed(self) -> "Adjacency":
         transposed = self.from_edges(
             self.targets(), self.sources, self.weights, self.num_targets, self.num_sources
         )

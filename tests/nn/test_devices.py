@@ -179,7 +179,7 @@ def test_the_graph_goes_once_to_other_peoples_layers_and_the_features_once_to_al
         feed = feeds.feed_for(task, options, shape, Team())[0]
         (first,), (second,) = feed(), feed()
         assert (to.call_count, first.graph == "moved") == (moves, bool(moves))
-        validation = feeds._held(task.graphs[0], "val", options, shape)
+        validation = feeds._full_batch(task.graphs[0], "val", options, shape)
     assert first.feat.is_meta
     assert first.feat is second.feat is validation.feat
 

@@ -104,9 +104,9 @@ def _check_one_kind(edges: Table, options: DataOptions) -> None:
     if len(shared := sources.filter(pc.is_in(sources, targets))):
         raise InputError(
             f"{edges.where}: {first!r} and {second!r} seem to be two kinds of node, and both have "
-            f"the id {shared[0].as_py()!r}. Name the node table's type, as in --nodes "
-            f"{(words_of(first) or ['user'])[0]}=FILE, or use --task links. If an "
-            "id means the same node in both, use --one-node-type."
+            f"the id {shared[0].as_py()!r}. If an id means the same node in both, use "
+            f"--one-node-type. Otherwise use --task links, or name the node table's type, as in "
+            f"--nodes {(words_of(first) or ['user'])[0]}=FILE."
         )
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.nn.scaling import FeatureScaling
+from gcnii_dgl.nn.uncompiled import uncompiled
 from gcnii_dgl.propagation import Propagation
 from gcnii_dgl.propagation.masked import masked
 from gcnii_dgl.propagation.operator import Bipartite
@@ -69,6 +70,7 @@ class Model(nn.Module):
         """The representation that the first graph layer propagates, and then each layer's."""
         raise NotImplementedError
 
+    @uncompiled
     def forward(
         self,
         graph: Graphs,

@@ -4,8 +4,10 @@ from torch import Tensor
 
 from gcnii_dgl.errors import check_range
 from gcnii_dgl.kernels import dropout as masks
+from gcnii_dgl.nn.uncompiled import uncompiled
 
 
+@uncompiled
 def dropout(feat: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     """`torch.nn.functional.dropout` for a dense tensor, but faster on the CPU, and storing no mask.
 

@@ -16,6 +16,7 @@ from gcnii_dgl.nn.gcnii_fused import GCNIIChain
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.linear import DropoutLinear
 from gcnii_dgl.nn.plain import are_plain, is_plain, overrides
+from gcnii_dgl.nn.uncompiled import uncompiled
 from gcnii_dgl.propagation import Propagation, propagation_of, propagations_of
 
 _RELUS = (torch.relu, nn.functional.relu)
@@ -119,6 +120,7 @@ class GCNIIConv(nn.Module):
     def _draw(self, weight: Tensor) -> None:
         nn.init.uniform_(weight, -(self.in_feats**-0.5), self.in_feats**-0.5)
 
+    @uncompiled
     def forward(
         self,
         graph: dgl.DGLGraph,

@@ -14,6 +14,7 @@ from gcnii_dgl.errors import InputError
 from gcnii_dgl.nn.base import Graphs, Model, Weights, check_is_tensor
 from gcnii_dgl.nn.plain import is_plain
 from gcnii_dgl.nn.statistics import Snapshot
+from gcnii_dgl.nn.uncompiled import uncompiled
 from gcnii_dgl.propagation import propagation_of, propagations_of
 
 
@@ -72,6 +73,7 @@ class LayeredModel(Model):
     def embed(self, graph: Graphs, feat: Tensor, edge_weight: Weights = None) -> Tensor:
         return self.through_steps(graph, feat, edge_weight, self.num_steps)
 
+    @uncompiled
     def through_steps(
         self,
         graph: Graphs,

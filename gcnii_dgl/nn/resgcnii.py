@@ -19,6 +19,7 @@ from gcnii_dgl.nn.linear import DropoutLinear
 from gcnii_dgl.nn.plain import are_plain, is_plain, overrides
 from gcnii_dgl.nn.ramps import Ramps
 from gcnii_dgl.nn.resgcnii_fused import ResGCNIIChain
+from gcnii_dgl.nn.uncompiled import uncompiled
 from gcnii_dgl.propagation import Propagation, propagation_of, propagations_of
 from gcnii_dgl.propagation.masked import masked
 
@@ -73,6 +74,7 @@ class ResGCNIIConv(nn.Module):
         nn.init.uniform_(self.own_weight, -bound, bound)
         nn.init.zeros_(self.bias)
 
+    @uncompiled
     def forward(
         self,
         graph: dgl.DGLGraph,
@@ -166,6 +168,7 @@ class ResGCNII(LayeredModel):
         if self.label_weight is not None:
             nn.init.uniform_(self.label_weight, -3, 3)
 
+    @uncompiled
     def forward(
         self,
         graph: Graphs,

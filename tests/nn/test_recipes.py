@@ -210,10 +210,20 @@ def test_a_trace_follows_new_features_and_draws_new_masks(kind):
     assert not torch.equal(traced(second), traced(second))
 
 
+class Around(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.conv = torch.nn.Linear(8, 16), GCN2Conv(16, 1)
+
+    def forward(self, graph, feat):
+        hidden = self.first(feat).relu()
+        return self.conv(graph, hidden, hidden).tanh()
+
+
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", [GCNII, ResGCNII, GCN])
+@pytest.mark.parametrize("kind", [*MODELS, Around])
 def test_a_compiled_model_gives_the_same(kind):
-    graph, model = communities(50), kind(8, 16, 3, 2).eval()
+    graph, model = communities(50), kind() if kind is Around else kind(8, 16, 3, 2).eval()
     compiled = torch.compile(model, backend="aot_eager")
     for feat in torch.randn(2, 50, 8):
         assert_same_with_gradients(compiled(graph, feat), model(graph, feat), model.parameters())

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from gcnii_dgl.batching.batch import Batch, Feed, LabelledGraph
-from gcnii_dgl.batching.clusters import cluster_feed, cluster_steps
+from gcnii_dgl.batching.clusters import cluster_feed
 from gcnii_dgl.batching.neighbors import NeighborSampler
 from gcnii_dgl.batching.samples import batch_of
 from gcnii_dgl.data.meaning.pairs import Pairs
 from gcnii_dgl.processes import Team
 from gcnii_dgl.propagation import propagation_of
 from gcnii_dgl.propagation.prepare import prepare
+from gcnii_dgl.propagation.subgraphs import Subgraphs
 
 _HIDDEN = 4  # One link in so many, in each step.
 _RIVALS = 512  # The random nodes that a link's end is ranked among.
@@ -104,25 +105,22 @@ def _of_nodes(data: LinkGraph) -> LabelledGraph:
 
 
 def clusters_feed(data: LinkGraph, batch_size: int) -> tuple[Feed, int]:
-    """A link's rivals are the nodes of its own batch."""
+    """Each epoch hides other links, from the degrees too. A link's rivals are in its batch."""
     clusters = cluster_feed(_of_nodes(data), batch_size, Team())
 
     def epoch() -> Iterator[Batch]:
+        is_kept = _hidden_of(len(data.links))[1]
+        subgraphs = Subgraphs(*data.links[is_kept].messages())
         for batch in clusters():
             nodes = batch.graph.ndata[dgl.NID].long()
             sources, targets = (nodes[ends].numpy() for ends in batch.graph.edges())
-            present, of_edge = np.unique(data.links.places(sources, targets), return_inverse=True)
-            if not len(present):
+            present = np.unique(data.links.places(sources, targets))
+            if not len(hidden := present[~is_kept[present]]):
                 continue
-            hidden, is_kept = _hidden_of(len(present))
-            kept = torch.from_numpy(np.flatnonzero(is_kept[of_edge])).to(batch.graph.idtype)
-            graph = batch.graph.edge_subgraph(kept, relabel_nodes=False, store_ids=False)
-            ends = _drawn_ends(data.links[present[hidden[: ranked_at_most(len(nodes))]]])
-            ordered, order = nodes.sort()
+            hidden = hidden[torch.randperm(len(hidden))[: ranked_at_most(len(nodes))].numpy()]
+            ends, graph = _drawn_ends(data.links[hidden]), subgraphs.of(nodes)
+            (ordered, order), types = nodes.sort(), data.types[nodes]
             batch = batch._replace(graph=graph, edge_weight=graph.edata.get("weight"))
-            types = data.types[nodes]
             yield _asking(batch, order[torch.searchsorted(ordered, ends)], _rivals(types), types)
 
-    return epoch, max(
-        cluster_steps(_of_nodes(data), batch_size, Team()), len(data.types) // batch_size
-    )
+    return epoch, -(-len(data.types) // batch_size)

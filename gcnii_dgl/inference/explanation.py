@@ -81,16 +81,10 @@ def explain(model: nn.Module, graph: dgl.DGLGraph, node: int | str, top: int = 1
         labels = known.rows(near).to(device) if known else None
         inputs = [model.scaled(features.rows(near).to(device)).to_dense().float()]
         inputs += [] if labels is None else [labels.float()]
-        with torch.no_grad():
-            others = (
-                [
-                    model.initial(
-                        features.rows(far).to(device), scale[far], known and known.rows(far)
-                    )
-                ]
-                if len(far)
-                else []
-            )
+        others = []
+        if len(far):
+            rest = features.rows(far).to(device), scale[far], known and known.rows(far)
+            others.append(model.initial(*rest).detach())
 
         def outputs(feat: Tensor, labels: Tensor | None = None) -> Tensor:
             initial = torch.cat([unscaled.initial(feat, scale[near], labels).to_dense(), *others])

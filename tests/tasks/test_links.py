@@ -113,6 +113,8 @@ def test_it_learns_and_no_scored_link_is_a_message(way, directed):
         asked = blocks[-1].dstdata.get(dgl.NID, torch.arange(300))[batch.rows[:, :2]].tolist()
         assert messages.isdisjoint(map(frozenset, [*asked, *held_out]))
         assert graph.has_edges_between(*zip(*asked, strict=True)).all()
+        if "_gcnii_node" in blocks[0].srcdata:  # Degrees that count hidden links give them away.
+            assert blocks[0].srcdata["_gcnii_node"][:, 1].float().mean() < 0.85 * 0.7 * 10
         calls.append(len(asked))
         return real(task, outputs, batch, schema)
 

@@ -1,6 +1,6 @@
 """Torch's Adam, with the weights kept out of the subnormal range, where arithmetic is slow."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -50,7 +50,6 @@ def optimizer_for(model: nn.Module, settings: Settings) -> torch.optim.Optimizer
         steps = torch.zeros((), dtype=torch.float32, device=weight.device if is_fused else "cpu")
         moments = torch.zeros_like(weight), torch.zeros_like(weight)
         optimizer.state[weight] = dict(zip(_STATE, (*moments, steps), strict=True))
-    optimizer.register_step_post_hook(_flush)
     return optimizer
 
 
@@ -67,11 +66,12 @@ def take_step(optimizer: torch.optim.Optimizer, gradient_scale: float) -> None:
             dense = weight.grad.to_dense().contiguous()
             weight.grad = dense if gradient_scale == 1 else dense * gradient_scale
     optimizer.step()
+    _flush(optimizer)  # Not as a hook: in torch 2.1, any `torch.compile` switches those off.
     optimizer.zero_grad()
 
 
 @torch.no_grad()
-def _flush(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+def _flush(optimizer: torch.optim.Optimizer) -> None:
     """Decay takes unused weights towards zero, through that range."""
     for group in optimizer.param_groups:
         weights = [weight for weight in group["params"] if weight.grad is not None]

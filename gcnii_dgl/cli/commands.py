@@ -115,11 +115,14 @@ def predict(
         None, help="Just these nodes: ids joined by commas, or @FILE with one in each line."
     ),
     top: int | None = typer.Option(None, help="Links: how many for each node. Default: 10."),
+    pairs: str | None = typer.Option(None, help="Links: score this table's pairs of ids instead."),
     batch_size: int | None = _BATCH_SIZE,
     **options: Any,
 ) -> None:
-    """Write each node's or graph's label, or each node's likeliest new links."""
-    check_not_an_input(out, [run], data, options | {"only": only})
+    """Write each node's or graph's label, or the likeliest new links, or given ones' scores."""
+    check_not_an_input(out, [run], data, options | {"only": only, "pairs": pairs})
+    if pairs is not None and (top is not None or only is not None):
+        raise InputError("--pairs names all that is scored. Leave out --top and --only.")
     ids = None if only is None else listed_ids(only)
     model, graph = model_and_graph(run, data, options)
     from gcnii_dgl.data.export import write_table
@@ -131,10 +134,14 @@ def predict(
         "threshold": options["threshold"],
         "nodes": None if ids is None else gcnii_dgl.node_numbers(graph, ids),
     }
-    if top is None and (embeddings or model.gcnii_schema.kind != "links"):
+    if top is None and pairs is None and (embeddings or model.gcnii_schema.kind != "links"):
         table = gcnii_dgl.predict_table(model, graph, batch_size, **extras)
     elif embeddings or probabilities or options["threshold"] is not None:
         raise InputError("Links come without --embeddings, --probabilities and --threshold.")
+    elif pairs is not None:
+        from gcnii_dgl.inference.links import scored_pairs
+
+        table = scored_pairs(model, graph, pairs, options["encoding"])
     else:
         table = gcnii_dgl.recommend(model, graph, 10 if top is None else top, nodes=extras["nodes"])
     guarded = write_table(table, out) if Team.current().is_lead else 0

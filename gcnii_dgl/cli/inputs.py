@@ -99,7 +99,11 @@ def check_not_an_input(
     out: Path, runs: list[Path], data: str | None, options: dict[str, Any]
 ) -> None:
     inputs = [data, options["features"], options["graphs"]]
-    inputs += [table for name in ("edges", "nodes") for _, table in named_tables(options[name])]
+    inputs += [
+        table
+        for name in ("edges", "nodes", "pairs")
+        for _, table in named_tables(options.get(name))
+    ]
     inputs += [only[1:]] if (only := options.get("only") or "").startswith("@") else []
     inputs += [path for run in runs for path in (run / RUN_FILE, *run.glob("*.safetensors"))]
     inputs += Path(data).rglob("*") if data else ()

@@ -13,9 +13,10 @@ def id_columns(
     model: nn.Module, graph: WholeOrPart, nodes: np.ndarray | slice
 ) -> dict[str, np.ndarray]:
     """These nodes' "id" and, among several types, their "type"."""
-    distinct, places = np.unique(np.arange(graph.num_nodes())[nodes], return_inverse=True)
-    ids = ids_of(graph, distinct)
     if "node_types" not in schema_of(model).reading or TYPE_FIELD not in graph.ndata:
-        return {"id": ids[places]}
-    parts = np.array([str(each).partition(SEPARATOR) for each in ids], object).reshape(-1, 3)
+        return {"id": ids_of(graph, nodes)}
+    distinct, places = np.unique(np.arange(graph.num_nodes())[nodes], return_inverse=True)
+    parts = np.array(
+        [str(each).partition(SEPARATOR) for each in ids_of(graph, distinct)], object
+    ).reshape(-1, 3)
     return {"id": parts[places, 2], "type": parts[places, 0]}

@@ -1,7 +1,7 @@
 """Scores for given links, each node's best new ones, and how well a model ranks held-out links."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dgl
 import numpy as np
@@ -9,10 +9,13 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
+from gcnii_dgl.batching.features import Features
 from gcnii_dgl.batching.inference import infer
-from gcnii_dgl.data.meaning.inputs import weights_for
+from gcnii_dgl.data.formats.found import Request
+from gcnii_dgl.data.graph.pair_table import read_pairs
 from gcnii_dgl.data.meaning.pairs import Pairs
 from gcnii_dgl.data.meaning.schema import schema_of
+from gcnii_dgl.data.options import DataOptions
 from gcnii_dgl.errors import InputError, check_range
 from gcnii_dgl.inference.identities import id_columns
 from gcnii_dgl.inference.prediction import Nodes, evaluating, inputs_as_trained, wanted_nodes
@@ -29,25 +32,30 @@ if TYPE_CHECKING:
 _SCORES_AT_A_TIME, _LEAST_ROWS = 1 << 24, 32
 
 
-def _task_of(model: nn.Module) -> Links:
-    if not isinstance(task := task_in(schema_of(model)), Links):
-        raise InputError("This model was not trained for links. Use fit(graph, task='links').")
-    return task
+class _Inputs(NamedTuple):
+    """A model of links, and a graph as it reads it."""
 
+    model: nn.Module
+    task: Links
+    graph: dgl.DGLGraph
+    features: Features
+    weights: Tensor | None
 
-def _links_in(model: nn.Module, graph: dgl.DGLGraph) -> Pairs:
-    if not isinstance(graph, dgl.DGLGraph):
-        raise InputError(f"Expected a whole DGLGraph, not {type(graph).__name__}. See load_graph.")
-    return Pairs.of(graph, weights_for(schema_of(model), graph))
+    @classmethod
+    def of(cls, model: nn.Module, graph: dgl.DGLGraph) -> "_Inputs":
+        if not isinstance(task := task_in(schema_of(model)), Links):
+            raise InputError("This model was not trained for links. Use fit(graph, task='links').")
+        if not isinstance(graph := as_one_graph(graph, schema_of(model)), dgl.DGLGraph):
+            raise InputError(
+                f"Expected a whole DGLGraph, not {type(graph).__name__}. See load_graph."
+            )
+        return cls(model, task, graph, *inputs_as_trained(model, graph))
 
-
-def _outputs(
-    model: nn.Module, graph: dgl.DGLGraph, links: Pairs, batch_size: int | None = None
-) -> Tensor:
-    """Every node's outputs when only these links are messages."""
-    features, (messages, weights) = inputs_as_trained(model, graph)[0], links.messages()
-    with evaluating(model):
-        return infer(model, messages, features, weights, batch_size)
+    def outputs(self, links: Pairs, batch_size: int | None = None) -> Tensor:
+        """Every node's outputs when only these links are messages."""
+        messages, weights = links.messages()
+        with evaluating(self.model):
+            return infer(self.model, messages, self.features, weights, batch_size)
 
 
 def score_links(
@@ -65,9 +73,9 @@ def score_links(
         >>> score_links(fit(graph, epochs=5).model, graph, [(0, 1), (0, 2)]).shape
         torch.Size([2])
     """
-    task, joint = _task_of(model), as_one_graph(graph, schema_of(model))
-    links, order = _links_in(model, joint), schema_of(model).reading.get("node_types", [])
-    starts, counts = _numbering(graph, relation, order)
+    inputs = _Inputs.of(model, graph)
+    links = Pairs.of(inputs.graph, inputs.weights)
+    starts, counts = _numbering(graph, relation, schema_of(model).reading.get("node_types", []))
     try:
         ends = np.asarray(pairs.cpu() if isinstance(pairs, Tensor) else pairs)
     except ValueError:  # Rows of several lengths, which are refused below.
@@ -85,7 +93,7 @@ def score_links(
         )
     ends, is_shown = ends.astype(np.int64) + starts, np.ones(len(links) + 1, bool)
     is_shown[links.places(*ends.T)] = False
-    return task.readout(_outputs(model, joint, links[is_shown[:-1]]), torch.from_numpy(ends)).cpu()
+    return inputs.task.readout(inputs.outputs(links[is_shown[:-1]]), torch.from_numpy(ends)).cpu()
 
 
 def _numbering(graph: dgl.DGLGraph, relation: Any, order: list[str]) -> tuple[list[int], list[int]]:
@@ -114,13 +122,11 @@ def recommend(
         >>> recommend(fit(graph, epochs=5).model, graph, top=3, nodes=[7]).columns.tolist()
         ['id', 'other', 'score']
     """
-    import pandas as pd
-
     check_range("top", top, 1, whole=True)
-    task, graph = _task_of(model), as_one_graph(graph, schema_of(model))
-    links = _links_in(model, graph)
+    inputs = _Inputs.of(model, graph)
+    task, graph, links = inputs.task, inputs.graph, Pairs.of(inputs.graph, inputs.weights)
     wanted = np.arange(graph.num_nodes())[wanted_nodes(nodes, graph)]
-    roles = task.roles(_outputs(model, graph, links))
+    roles = task.roles(inputs.outputs(links))
     edges = links.edges() if task.outputs > 1 else np.vstack([links.ends, links.ends[:, ::-1]])
     found = [(wanted[:0], wanted[:0], np.empty(0, np.float32))]
     types = types_of(graph, schema_of(model))
@@ -132,12 +138,26 @@ def recommend(
     found += _best(*roles, edges, types, wanted, top)
     places, others, scores = map(np.concatenate, zip(*found, strict=True))
     order = places.argsort(kind="stable")
-    own, other = (
-        id_columns(model, graph, wanted[places[order]]),
-        id_columns(model, graph, others[order]),
-    )
+    return _table(model, graph, wanted[places[order]], others[order], scores[order])
+
+
+def scored_pairs(
+    model: nn.Module, graph: dgl.DGLGraph, pairs: Any, encoding: str | None
+) -> "pd.DataFrame":
+    """`score_links` for a table of ids, in the columns that `recommend` gives."""
+    request = Request(Links, DataOptions(encoding=encoding), schema=schema_of(model))
+    ends = read_pairs(pairs, graph, request)
+    return _table(model, graph, ends[:, 0], ends[:, 1], score_links(model, graph, ends).numpy())
+
+
+def _table(
+    model: nn.Module, graph: dgl.DGLGraph, nodes: np.ndarray, others: np.ndarray, scores: np.ndarray
+) -> "pd.DataFrame":
+    import pandas as pd
+
+    other = id_columns(model, graph, others)
     other = {"other" if name == "id" else f"other_{name}": each for name, each in other.items()}
-    return pd.DataFrame(own | other | {"score": scores[order]})
+    return pd.DataFrame(id_columns(model, graph, nodes) | other | {"score": scores})
 
 
 def _best(
@@ -159,18 +179,14 @@ def _best(
         )
         if not len(offered):
             continue
-        places, rivals, barred = (
-            np.flatnonzero(types[wanted] == own),
-            targets[offered].T,
-            taken[:, offered],
-        )
+        places = np.flatnonzero(types[wanted] == own)
+        rivals, barred = targets[offered].T, taken[:, offered]
         rows = max(_LEAST_ROWS, _SCORES_AT_A_TIME // len(offered))
         scores = sources.new_empty(min(rows, len(places)), len(offered))
         for some in reported(np.array_split(places, -(-len(places) // rows)), "batches of nodes"):
             block = torch.mm(sources[wanted[some]], rivals, out=scores[: len(some)])
-            block[
-                tuple(torch.from_numpy(each).long() for each in barred[wanted[some]].nonzero())
-            ] = -torch.inf
+            old = torch.from_numpy(np.stack(barred[wanted[some]].nonzero())).long()
+            block[old[0], old[1]] = -torch.inf
             values, columns = (each.cpu().numpy() for each in block.topk(min(top, len(offered))))
             is_new = values > -np.inf
             yield some.repeat(is_new.sum(1)), offered[columns[is_new]], values[is_new]
@@ -182,13 +198,12 @@ def evaluate_links(
     """The scores on the links of a split that the model has not learned from."""
     if subset not in ("unseen", "val", "test"):
         raise InputError("A link is scored only while it is held out. Use unseen, val or test.")
-    task, which, schema = _task_of(model), VAL if subset == "val" else TEST, schema_of(model)
-    _links_in(model, graph)
-    split = SplitLinks(graph, schema, weights_for(schema, graph))
+    inputs, which = _Inputs.of(model, graph), VAL if subset == "val" else TEST
+    task, split = inputs.task, SplitLinks(inputs.graph, schema_of(model), inputs.weights)
     pairs, label = split.scored(which, task.outputs > 1)
     about = "validation links" if which == VAL else "test links"
     if not len(pairs):
         raise InputError(f"The graph has no {about} that the model was not trained on.")
-    scores = task.readout(_outputs(model, graph, split.before(which), batch_size), pairs).cpu()
+    scores = task.readout(inputs.outputs(split.before(which), batch_size), pairs).cpu()
     figures = {"links": int(label[:, 0].sum()), "subset": about, "metric": task.title(task.metric)}
     return figures | task.report(scores, NumberLabels(label.numpy()))

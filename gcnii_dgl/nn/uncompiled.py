@@ -2,12 +2,11 @@
 
 import functools
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 
-Function = TypeVar("Function", bound=Callable)
+from gcnii_dgl.declare import Function
 
 
 def uncompiled(function: Function) -> Function:

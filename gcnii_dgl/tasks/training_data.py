@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gcnii_dgl.batching.batch import LabelledGraph
 from gcnii_dgl.batching.features import Features, stacked
-from gcnii_dgl.data.formats.dgl_graphs import COLLECTIONS
+from gcnii_dgl.data.formats.dgl_graphs import items_of
 from gcnii_dgl.data.meaning.feature_names import count_words
 from gcnii_dgl.data.meaning.features import WIDE, check_finite, learns_embeddings
 from gcnii_dgl.data.meaning.fingerprint import fingerprint, hashed_edges
@@ -277,7 +277,7 @@ def _graphs_and_splits(train: Any, val: Any, test: Any) -> tuple[list, list[str 
     if val is None and test is not None:
         raise InputError("test_graphs needs val_graphs too.")
     groups = {None: train} if val is None else {"train": train, "val": val, "test": test}
-    pairs = [(graph, split) for split, group in groups.items() for graph in _listed(group)]
+    pairs = [(graph, split) for split, group in groups.items() for graph in items_of(group)]
     if not pairs:
         raise InputError("There is no graph to train on.")
     for graph, _ in pairs:
@@ -289,12 +289,6 @@ def _graphs_and_splits(train: Any, val: Any, test: Any) -> tuple[list, list[str 
             raise InputError("Pass one heterograph, with masks. Join several with dgl.batch.")
     # Batches are drawn in host memory.
     return [graph.cpu() for graph, _ in pairs], [split for _, split in pairs]
-
-
-def _listed(graphs: Any) -> list[dgl.DGLGraph]:
-    if isinstance(graphs, COLLECTIONS):
-        return [graphs[index] for index in range(len(graphs))]
-    return [] if graphs is None else [graphs]
 
 
 def labelled_graph(

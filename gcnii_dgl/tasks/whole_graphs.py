@@ -23,6 +23,7 @@ class GraphsData(TrainingData):
             raise InputError(
                 "Whole graphs have their label and their split on the first node alone."
             )
+        # A graph from `save_graphs` has lost the note of how it was read.
         schema = replace(data.schema, reading=data.schema.reading | {"whole_graphs": True})
         return cls([one], data.origin, schema, data.task, data.is_further)
 

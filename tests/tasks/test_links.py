@@ -23,6 +23,7 @@ from gcnii_dgl import (
     load_graph,
     load_model,
     load_run,
+    node_numbers,
     predict,
     predict_table,
     recommend,
@@ -293,6 +294,37 @@ def test_the_command(gcnii, tmp_path):
     )
     assert gcnii("predict", run, *data, "--embeddings", "--out", out)[0] == 0
     assert list(pd.read_csv(out))[:3] == ["id", "type", "embedding_0"]
+
+
+@pytest.mark.parametrize(
+    ("edges", "name", "text", "ids"),
+    [
+        (
+            purchases,
+            "",
+            "item_id,user_id\n3,150\n59,3\n",
+            ["item:3", "user:150", "item:59", "user:3"],
+        ),
+        (purchases, "user:item=", "150,3\n3,59\n", ["user:150", "item:3", "user:3", "item:59"]),
+        (ring, "", "target;note;source\n7;a;250\n1;b;0\n", [250, 7, 0, 1]),
+        (ring, "", "250 7\n0 1\n", [250, 7, 0, 1]),
+    ],
+)
+def test_the_command_scores_a_table_of_pairs(gcnii, tmp_path, edges, name, text, ids):
+    edges().to_csv(path := tmp_path / "edges.csv", index=False)
+    graph, out = load_graph(edges=path, task="links"), tmp_path / "out.csv"
+    model = fit(graph, epochs=3, out=tmp_path / "run").model
+    (asked := tmp_path / "asked.csv").write_text(text)
+    command = "predict", tmp_path / "run", "--edges", path, "--pairs", f"{name}{asked}", "--out"
+    assert gcnii(*command, out)[0] == 0
+    table, pairs = pd.read_csv(out), node_numbers(graph, ids).reshape(2, 2)
+    assert_close(torch.tensor(table.score.values), score_links(model, graph, pairs))
+    assert table[["id", "other"]].values.ravel().tolist() == [
+        int(str(i).split(":")[-1]) for i in ids
+    ]
+    assert "one of the inputs" in gcnii(*command, asked)[2]
+    asked.write_text(text.replace("50", "5000"))
+    assert "5000'. Add it" in gcnii(*command, out)[2]
 
 
 def test_mistakes_are_named():

@@ -20,6 +20,13 @@ from gcnii_dgl.propagation.edges import checked_edges
 COLLECTIONS = list | tuple | dgl.data.DGLDataset | dgl.data.utils.Subset | Dataset
 
 
+def items_of(data: Any) -> list[Any]:
+    """The items of a list or a data set. Anything else is one item, and None is none."""
+    if isinstance(data, COLLECTIONS):
+        return [data[index] for index in range(len(data))]
+    return [] if data is None else [data]
+
+
 def read_bin(file: File, request: Request) -> Arrays | dgl.DGLGraph:
     """A heterograph is returned as it is."""
     if not isinstance(file.source, str):

@@ -12,7 +12,7 @@ import torch
 from gcnii_dgl.data.columns import names
 from gcnii_dgl.data.formats import dgl_graphs
 from gcnii_dgl.data.formats.csv_dataset import with_graphs_in_ids
-from gcnii_dgl.data.formats.dgl_graphs import COLLECTIONS
+from gcnii_dgl.data.formats.dgl_graphs import COLLECTIONS, items_of
 from gcnii_dgl.data.formats.feature_files import source_of
 from gcnii_dgl.data.formats.found import Arrays, Request, Tables
 from gcnii_dgl.data.formats.table import Table, distinct
@@ -35,13 +35,6 @@ def are_labelled_graphs(data: Any) -> bool:
     )
 
 
-def items_of(data: Any) -> list[Any]:
-    """The graphs, or pairs of a graph and its label, in a collection or a batch."""
-    if isinstance(data, dgl.DGLGraph):
-        return list(dgl.unbatch(data)) if data.batch_size > 1 else [data]
-    return [] if data is None else [data[index] for index in range(len(data))]
-
-
 def is_for_whole_graphs(data: Any, schema: Schema) -> bool:
     """Whether DGL's graphs are to be read as whole ones."""
     is_known = schema.reading.get("whole_graphs") and not holds_whole_graphs(data)
@@ -52,7 +45,8 @@ def is_for_whole_graphs(data: Any, schema: Schema) -> bool:
 
 def from_dgl(data: Any, request: Request) -> Arrays:
     """Graphs, with or without labels. `data` may be a `Split` of them."""
-    if not (items := items_of(data)):
+    is_batch = isinstance(data, dgl.DGLGraph) and data.batch_size > 1
+    if not (items := dgl.unbatch(data) if is_batch else items_of(data)):
         raise InputError("There are no graphs.")
     graphs = [item if isinstance(item, dgl.DGLGraph) else item[0] for item in items]
     if len({isinstance(item, dgl.DGLGraph) for item in items}) > 1:

@@ -22,6 +22,11 @@ def parts_of(name: Any) -> list[str]:
     return name.split(SEPARATOR) if isinstance(name, str) else list(map(str, name or ()))
 
 
+def given_types(name: Any) -> list[str]:
+    """The types of the two ends, if a relation's name gives them."""
+    return [parts[0], parts[-1]] if len(parts := parts_of(name)) > 1 else []
+
+
 def type_in(column: str) -> str:
     return re.sub(r"([\s_-]+[Ii][Dd]|(?<=[a-z])I[Dd])$", "", column).strip().casefold()
 
@@ -55,6 +60,8 @@ def _header(edges: Table) -> list[str]:
 
 def _named_ends(edges: Table, request: Request, types: list[str]) -> list[int]:
     """The columns that are named like the ends, or like ids of the given `types` or of any."""
+    if "source" in edges.roles:
+        return list(ends_of(edges))
     header, options = _header(edges), request.options
     keys = list(map(key_of, header))
     usual = (options.source, *names.SOURCE), (options.target, *names.TARGET)
@@ -62,8 +69,6 @@ def _named_ends(edges: Table, request: Request, types: list[str]) -> list[int]:
         next((keys.index(key_of(n)) for n in each if n and key_of(n) in keys), None)
         for each in usual
     ]
-    if "source" in edges.roles:
-        return list(ends_of(edges))
     if own[0] is not None and own[1] is not None:
         return [own[0], own[1]]
     if types:
@@ -75,10 +80,8 @@ def _named_ends(edges: Table, request: Request, types: list[str]) -> list[int]:
 
 def settled(edges: Table, request: Request, types: list[str]) -> Table:
     """The table with its header and its ends chosen. `types` are theirs, if they were given."""
-    options, named = (
-        replace(request.options, one_node_type=True),
-        _named_ends(edges, request, types),
-    )
+    options = replace(request.options, one_node_type=True)
+    named = _named_ends(edges, request, types)
     if edges.has_header is None and options.edge_header is None and (named[1:] or not types):
         edges = edges.headed(True)
     edges = edge_table.with_header_settled(edges, options, None)

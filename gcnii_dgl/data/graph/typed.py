@@ -21,6 +21,7 @@ from gcnii_dgl.data.graph.type_names import (
     end_types,
     ends_of,
     file_stem,
+    given_types,
     matching,
     parts_of,
     settled,
@@ -106,7 +107,7 @@ def from_several_tables(request: Request) -> Arrays:
 def from_tables(edges: list[Given], nodes: list[Given], request: Request) -> Arrays:
     ends = []
     for name, _, table in edges:
-        given = [parts[0], parts[-1]] if len(parts := parts_of(name)) > 1 else []
+        given = given_types(name)
         asked = _asked_of(table.first_row() if table.has_header is None else table, request)
         table = settled(table, asked, given)
         ends.append((table, given or end_types(table)))

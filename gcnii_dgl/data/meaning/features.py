@@ -22,7 +22,7 @@ _CHECKED_ELEMENTS = 1 << 22
 _OBJECT_BYTES, _ENTRY_BYTES = 64, 20
 _KINDS = {
     "matrix": "a feature matrix",
-    "tokens": "JSON of feature ids",
+    "tokens": "feature ids for each node",
     "embedding": "no features",
     "columns": "the node table's columns",
     "joined": "the node table's columns and a feature file",

@@ -92,6 +92,17 @@ def measure(source, folder):
         seconds = timed(partial(getattr(gcnii_dgl, name), model, graph))[0]
         row(f"{name}, beside a forward pass", seconds, forward, *command)
 
+    seconds = timed(partial(gcnii_dgl.explain, model, graph, 7))[0]
+    row(
+        "explain, beside 32 forward passes",
+        seconds,
+        32 * forward,
+        "explain",
+        saved,
+        data,
+        "--node=7",
+    )
+
     empty = timed(partial(draw, image, lambda ax: None))[0]
     for kind in "history", "depth", "filter", "energy", "confusion", "embeddings":
         if kind == "filter" and not model.is_linear_without_relus:
@@ -101,6 +112,33 @@ def measure(source, folder):
         title = f"plot {kind}, beside an empty figure" + " and a forward pass" * needs_graph
         command = "plot", kind, saved, *[data] * needs_graph, "--out", image
         row(title, timed(plot)[0], empty + forward * needs_graph, *command)
+
+
+def measure_links(folder):
+    data, saved, out = folder / "graph.npz", folder / "links", folder / "out.csv"
+    graph, options = gcnii_dgl.load_graph(data, task="links"), {"task": "links", "epochs": EPOCHS}
+    seconds, run = timed(partial(gcnii_dgl.fit, graph, **options, progress=False))
+    row(
+        "fit, links, beside its epochs",
+        seconds,
+        run.history.seconds.sum(),
+        "train",
+        data,
+        *flags(options),
+    )
+    run.save(saved)
+    with torch.no_grad():
+        forward, outputs = timed(partial(run.model, graph, graph.ndata["feat"]))
+    pairs = np.random.default_rng(0).integers(graph.num_nodes(), size=(10_000, 2))
+    np.savetxt(asked := folder / "pairs.csv", pairs, "%d", ",", header="source,target", comments="")
+    seconds, command = (
+        timed(partial(gcnii_dgl.score_links, run.model, graph, pairs))[0],
+        ("predict", saved, data, "--out", out),
+    )
+    row("score 10,000 pairs, beside a forward pass", seconds, forward, *command, "--pairs", asked)
+    product = timed(lambda: outputs[:256] @ outputs.T)[0] * len(outputs) / 256
+    seconds = timed(partial(gcnii_dgl.recommend, run.model, graph))[0]
+    row("recommend, beside that and the scores' product", seconds, forward + product, *command)
 
 
 if __name__ == "__main__":
@@ -113,3 +151,4 @@ if __name__ == "__main__":
         print_header(size, "Python, s", "floor, s", "command, s")
         with tempfile.TemporaryDirectory() as temporary:
             measure(GRAPHS[size](), Path(temporary))
+            measure_links(Path(temporary))

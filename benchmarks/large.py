@@ -18,6 +18,8 @@ from measure import Worker, median_seconds, print_header, print_row, status_mb
 from peers import Peer
 
 from gcnii_dgl import GCNII, fit, predict, prepare
+from gcnii_dgl.batching.features import Features
+from gcnii_dgl.batching.inference import Neighbourhood
 from gcnii_dgl.batching.neighbors import neighbor_feed
 from gcnii_dgl.processes import Team
 from gcnii_dgl.tasks.training_data import training_data
@@ -98,6 +100,10 @@ class Sampled:
             return ((batch.graph, batch.feat, batch.label) for batch in self.feed())
         return ((b, b[0].srcdata["feat"], b[-1].dstdata["label"]) for *_, b in self.loader)
 
+    def draw(self):
+        for _ in self.batches():
+            pass
+
     def epoch(self):
         for blocks, feat, label in self.batches():
             self.optimizer.zero_grad()
@@ -111,10 +117,16 @@ def sampled():
         "loader": "ours, DGL's DataLoader",
         "fit": "ours, fit's batches",
     }
-    seconds = median_seconds({name: Worker(Sampled, name) for name in titles}, "epoch", 20)
-    print_header("model and loader", "seconds an epoch", "ratio")
+    workers = {name: Worker(Sampled, name) for name in titles}
+    seconds, floor = median_seconds(workers, "epoch", 20), median_seconds(workers, "draw", 5)
+    print_header("model and loader", "seconds an epoch", "ratio", "floor")
     for name, title in titles.items():
-        print_row(title, f"{seconds[name]:.2f}", f"{seconds['plain'] / seconds[name]:.1f}x")
+        print_row(
+            title,
+            f"{seconds[name]:.2f}",
+            f"{seconds['plain'] / seconds[name]:.1f}x",
+            f"{floor[name]:.2f}",
+        )
 
 
 def few():
@@ -126,12 +138,28 @@ def few():
         predict(model, graph, nodes=nodes)
         return time.perf_counter() - start
 
-    print_header("model", "whole graph, ms", "five nodes, ms", "ratio")
+    @torch.no_grad()
+    def floor(model):
+        """The model alone, on a neighbourhood that is already cut out."""
+        nodes = torch.randint(graph.num_nodes(), (5,), generator=rng).numpy()
+        near = Neighbourhood.of(model, graph, Features(graph.ndata["feat"], False), None, nodes)
+        start = time.perf_counter()
+        near.infer(model, False, None)
+        return time.perf_counter() - start
+
+    print_header("model", "whole graph, ms", "five nodes, ms", "ratio", "floor, ms")
     for name in "gcnii", "resgcnii":
         model = fit(graph, name, layers=3, epochs=1, progress=False).model
         counts = [None] * 3, [5] * 15
         whole, five = (statistics.median(seconds(model, n) for n in each) for each in counts)
-        print_row(name, f"{1000 * whole:,.0f}", f"{1000 * five:.0f}", f"{whole / five:.0f}x")
+        least = statistics.median(floor(model) for _ in range(15))
+        print_row(
+            name,
+            f"{1000 * whole:,.0f}",
+            f"{1000 * five:.0f}",
+            f"{whole / five:.0f}x",
+            f"{1000 * least:.0f}",
+        )
 
 
 def outside():

@@ -15,6 +15,7 @@ from gcnii_dgl.batching.reach import around
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.buffers import new_matrix
 from gcnii_dgl.kernels.launch import covers
+from gcnii_dgl.memory import return_mapped_pages
 from gcnii_dgl.nn.base import Model
 from gcnii_dgl.nn.layered import LayeredModel
 from gcnii_dgl.nn.plain import is_plain
@@ -76,6 +77,7 @@ def infer(
     if batch_size is None and model.self_loops and operator.covers(next(model.parameters())):
         order = arranged(operator, model.widest, depth, is_training=False)
     hidden = initial = _by_batch(start, batches, order and order.places)
+    return_mapped_pages()
     # Fused layers hold no more than batches would, and are faster.
     if batch_size is None:
         operators = [order.propagate if order else operator] * depth

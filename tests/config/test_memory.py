@@ -14,7 +14,7 @@ import scipy.sparse as sp
 import torch
 from helpers import communities, tables
 
-from gcnii_dgl import GCNII, InputError, evaluate, fit, load_graph, memory
+from gcnii_dgl import GCNII, InputError, evaluate, fit, load_graph, memory, predict
 from gcnii_dgl.kernels.buffers import new_matrix, release_spares, shared_pool
 
 MB = 1 << 20
@@ -53,6 +53,23 @@ def test_many_graphs_of_distinct_sizes_share_their_memory_and_free_it():
     assert figures["peak"] < 1.25 * figures["planned"], figures
     assert figures["spare"] == 0
     assert figures["kept"] < figures["planned"], figures
+
+
+@on_linux
+@pytest.mark.parametrize("mode", ["r", "c"])
+def test_inference_gives_back_mapped_pages_but_no_edits(tmp_path, mode):
+    import psutil
+
+    np.save(path := tmp_path / "feat.npy", np.ones((3000, 1000), np.float32))
+    feat, model = np.load(path, mmap_mode=mode), GCNII(1000, 8, 3, 2)
+    if mode == "c":
+        feat[5] = 2
+    graph = load_graph(communities(3000), features=feat)
+    first = predict(model, graph, 500)
+    (resident,) = (each.rss for each in psutil.Process().memory_maps() if each.path == str(path))
+    assert (resident == 0) == (mode == "r")
+    assert feat[5, 0] == 1 + (mode == "c")
+    assert torch.equal(predict(model, graph, 500), first)
 
 
 def test_all_spare_matrices_together_are_bounded():

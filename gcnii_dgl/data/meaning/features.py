@@ -15,7 +15,7 @@ from torch import Tensor
 from gcnii_dgl.data.meaning.origin import Encoding
 from gcnii_dgl.errors import InputError
 from gcnii_dgl.kernels.sparse_input import as_matrix
-from gcnii_dgl.memory import check_fits
+from gcnii_dgl.memory import check_fits, note_mapped
 
 WIDE, _MAX_DENSITY = 256, 0.1
 _CHECKED_ELEMENTS = 1 << 22
@@ -247,6 +247,7 @@ def as_tensor(values: Any) -> Tensor:
             ).coalesce()
         values = values.toarray()
     if isinstance(values, np.memmap) and values.dtype.isnative and values.itemsize <= 8:
+        note_mapped(values)
         with _allowing_read_only():
             return torch.from_numpy(values)
     kind = np.float64 if _needs_float64(values) else np.float32

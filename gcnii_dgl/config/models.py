@@ -45,6 +45,7 @@ _RESIDUAL = {
     "alpha": 0.1,
     "dropout": 0.5,
     "input_dropout": 0.5,
+    "input_noise": 0.0,
     "bins": 0,
     "label_inputs": True,
     "layer_decay": 0.0,

@@ -50,6 +50,7 @@ class Options:
     lambda_: float | None = _model("How slowly the weights' share, beta, falls with depth.", low=0)
     dropout: float | None = _model("Dropout rate.", low=0, high=1)
     input_dropout: float | None = _model("resgcnii: dropout rate of the features.", low=0, high=1)
+    input_noise: float | None = _model("resgcnii: noise on the features, in deviations.", low=0)
     bins: int | None = _model("resgcnii: also cut each number at its quantiles.", low=0, high=256)
     label_inputs: bool | None = _model("resgcnii: take other nodes' known labels as inputs.")
     beta_schedule: str | None = _model(

@@ -72,7 +72,7 @@ def _ruled(
         ruled = rules.for_links(traits) if entry.subject == "links" else rules.for_graphs(traits)
     elif entry.family == "resgcnii":
         traits = with_distance(traits, data) if is_built and not options.layers else traits
-        ruled = rules.for_resgcnii(traits, options)
+        ruled = rules.for_resgcnii(traits, options, data.task.has_units)
     else:
         is_gcnii = is_built and entry.family == "gcnii"
         may_regularise = is_gcnii and _is_one_batch(options, data)

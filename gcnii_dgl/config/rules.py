@@ -96,10 +96,12 @@ def for_gcnii(traits: Traits, given: Options) -> Values:
     return settings
 
 
-def for_resgcnii(traits: Traits, given: Options) -> Values:
+def for_resgcnii(traits: Traits, given: Options, is_regression: bool) -> Values:
     """Deep where further hops still reach new nodes, and there are labels to learn that from."""
     useful = min(3 * (traits.distance or 0), traits.labels / _LABELS_PER_LAYER)
-    layers = given.layers or min(24, max(4, 2 * round(useful / 2)))
+    # Exact measurements let a model recall each node's number. Noise stops that, but slows it.
+    is_blurred = is_regression and traits.features < _NARROW
+    layers = given.layers or min(24, max(4, 2 * round(useful / (4 if is_blurred else 2))))
     is_narrow, classes = traits.features < _NARROW, traits.labels / max(traits.labels_per_class, 1)
     saves_time = is_narrow and classes <= 8 and traits.nodes > _QUICK_GRAPH
     hidden = given.hidden or (32 if saves_time else 64)
@@ -110,8 +112,9 @@ def for_resgcnii(traits: Traits, given: Options) -> Values:
         "hidden": hidden,
         "dropout": 0.25 if hidden <= 32 else 0.3,
         "input_dropout": 0.0 if is_narrow else 0.1 if traits.features < _WIDE else 0.3,
+        "input_noise": 0.2 * is_blurred,
         "bins": bins and min(6, max(3, bins)),
-        "epochs": 200 if layers < 12 else 300,
+        "epochs": 400 if is_blurred else 200 if layers < 12 else 300,
         "validate_every": 5,
         "lr": float(f"{0.02 * min(1, 32 / hidden) ** 0.8:.2g}"),
         "weight_decay": decay,

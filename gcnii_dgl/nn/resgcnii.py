@@ -108,6 +108,7 @@ class ResGCNII(LayeredModel):
 
     Args:
         input_dropout: The rate of dropout on X. `dropout` applies everywhere else.
+        input_noise: In training, Gaussian noise on each column of X, as a share of its deviation.
         label_feats: The width of `known`, which has a row for each row of `feat`: zeros, or the
             node's label, such as one-hot. Never take a loss or a score on a node whose label is
             in it. Without `known` no label is, until `fit` has trained the model: in evaluation
@@ -140,6 +141,7 @@ class ResGCNII(LayeredModel):
         dropout: float = 0.2,
         *,
         input_dropout: float = 0.0,
+        input_noise: float = 0.0,
         label_feats: int = 0,
         ramp_feats: int = 0,
         recompute: bool = False,
@@ -148,7 +150,9 @@ class ResGCNII(LayeredModel):
         self.remember(locals())
         check_range("label_feats", label_feats, 0, whole=True)
         check_range("ramp_feats", ramp_feats, 0, whole=True)
-        self.label_feats, self.made_feats = label_feats, ramp_feats + 2 * hidden_feats
+        check_range("input_noise", input_noise, 0)
+        self.label_feats, self.input_noise = label_feats, input_noise
+        self.made_feats = ramp_feats + 2 * hidden_feats + 2 * in_feats * bool(input_noise)
         self.input = DropoutLinear(in_feats, hidden_feats, input_dropout)
         self.ramps = Ramps(ramp_feats) if ramp_feats else None
         if ramp_feats:
@@ -192,6 +196,10 @@ class ResGCNII(LayeredModel):
 
     def encode(self, feat: Tensor) -> Tensor:
         """The features' term in H0."""
+        if self.training and self.input_noise:
+            feat = feat.to_dense().to(self.degree_weight.dtype)
+            deviations = feat.detach().std(0, correction=0)
+            feat = feat.addcmul(torch.randn_like(feat), deviations, value=self.input_noise)
         out = self.input(feat)
         return out if self.ramps is None else out + self.ramp_input(self.ramps(feat))
 

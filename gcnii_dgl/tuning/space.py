@@ -16,6 +16,7 @@ _GRIDS: dict[str, tuple] = {
     "residual": (False, True),
     "order": (1, 2, 3, 4),
     "consistency": (0.0, 0.5, 1.0, 2.0),
+    "input_noise": (0.0, 0.1, 0.2, 0.3),
     "bins": (0, 3, 6, 12),
     "label_inputs": (False, True),
     "epochs": (200, 100, 300, 400, 800),

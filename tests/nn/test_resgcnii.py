@@ -201,3 +201,13 @@ def test_a_head_may_edit_its_input_in_place():
         changed.output = torch.nn.Sequential(torch.nn.ReLU(inplace), changed.output)
         outputs.append(changed(graph, feat, known=known))
     assert_same_with_gradients(*outputs, [feat])
+
+
+@pytest.mark.parametrize("layout", [torch.Tensor.to_dense, torch.Tensor.to_sparse])
+def test_input_noise_is_a_share_of_each_columns_deviation_in_training_alone(layout):
+    model, feat = ResGCNII(3, 3, 2, 1, input_noise=0.2), torch.randn(20_000, 3)
+    feat *= torch.tensor([1.0, 50.0, 0.0])
+    model.input.load_state_dict({"weight": torch.eye(3), "bias": torch.zeros(3)})
+    noise = model.encode(layout(feat)) - feat
+    assert noise.std(0).tolist() == pytest.approx([0.2, 10, 0], rel=0.03)
+    assert_close(model.eval().encode(layout(feat)), feat)

@@ -125,3 +125,11 @@ def test_graphbolts_own_blocks():
     items = gb.ItemSampler(gb.ItemSet(seeds, names="seeds"), batch_size=3)
     (batch,) = items.sample_neighbor(gb.from_dglgraph(graph, is_homogeneous=True), [-1, -1])
     check_exact(graph, batch.blocks, seeds)
+
+
+def test_dgl_sums_into_a_lent_matrix_and_never_gets_it_again():
+    messenger = messages.Messenger(torch.tensor([0, 2]), torch.tensor([0, 1]), 2)
+    out = torch.full((1, 3), 7.0)
+    assert messenger.sum(torch.ones(2, 3), None, out).data_ptr() == out.data_ptr()
+    assert messenger.sum(torch.full((2, 3), 5.0), None).tolist() == [[10] * 3]
+    assert out.tolist() == [[2] * 3]

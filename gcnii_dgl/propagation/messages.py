@@ -3,14 +3,12 @@
 import functools
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import dgl
 import dgl.function as fn
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 _COPY, _WEIGH, _SUM = fn.copy_u("h", "m"), fn.u_mul_e("h", "w", "m"), fn.sum("m", "h")
 
@@ -47,23 +45,25 @@ def _quickener() -> Callable[[Any], None] | None:
 _quickener(), dgl_runs_on(torch.device("cpu"))  # Now, or a trace would record their trials.
 
 
-class _SumInto(TorchFunctionMode):
-    """Hands DGL this matrix when it asks torch for zeros to sum into.
+class _Lent(threading.local):
+    """A matrix that DGL gets when it next asks for such zeros to sum into, in this thread.
 
     Left to itself, glibc seldom reuses torch's aligned blocks for the same size, and a deep model
     leaves a hole in the heap for each layer: more memory than its activations.
     """
 
-    def __init__(self, out: Tensor) -> None:
-        self.out: Tensor | None = out
+    out: Tensor | None = None
 
-    def __torch_function__(
-        self, function: Any, types: Any, args: tuple = (), kwargs: dict | None = None
-    ) -> Any:
-        if function is torch.zeros and self.out is not None and args == (self.out.shape,):
-            out, self.out = self.out, None
-            return out.zero_()
-        return function(*args, **(kwargs or {}))
+
+def _zeros(shape: tuple[int, ...], *others: Any, **named: Any) -> Tensor:
+    if (out := _lent.out) is None or shape != out.shape:
+        return _dgl_zeros(shape, *others, **named)
+    _lent.out = None
+    return out.zero_()
+
+
+_lent, _dgl_zeros = _Lent(), dgl.backend.zeros
+dgl.backend.zeros = _zeros
 
 
 class Messenger:
@@ -87,14 +87,17 @@ class Messenger:
 
     def sum(self, feat: Tensor, weights: Tensor | None, out: Tensor | None = None) -> Tensor:
         block = self._block
-        with self._lock, nullcontext() if out is None else _SumInto(out):
-            block.srcdata["h"] = feat
-            if weights is None:
-                block.update_all(_COPY, _SUM)
-            else:
-                block.edata["w"] = weights
-                block.update_all(_WEIGH, _SUM)
-                del block.edata["w"]
+        with self._lock:
+            block.srcdata["h"], _lent.out = feat, out
+            try:
+                if weights is None:
+                    block.update_all(_COPY, _SUM)
+                else:
+                    block.edata["w"] = weights
+                    block.update_all(_WEIGH, _SUM)
+                    del block.edata["w"]
+            finally:
+                _lent.out = None
             del block.srcdata["h"]
             if "h" not in block.dstdata:  # DGL writes nothing where there are no edges.
                 return feat.new_zeros(block.num_dst_nodes(), feat.shape[1])
